@@ -1,0 +1,146 @@
+//! The phases of `init`.
+
+use super::{
+    addons, authorities, bootstrap_token, certificates, kubeconfigs, kubelet, node, preflight, settings, static_pods,
+    upload_certs, wait,
+};
+use crate::config::Component;
+use crate::engine::Phase;
+use crate::pki::table::{ACCOUNTS, AUTHORITIES, LEAVES, phase_name};
+
+/// Nothing is written before these are over.
+const READY: [&str; 2] = ["sandbox", "settings"];
+const API_SERVER: [&str; 1] = ["wait-control-plane/apiserver"];
+
+fn certs() -> Vec<Phase> {
+    let mut phases = vec![Phase::group("certs", "Make the CAs, certificates and keys")];
+    for ca in AUTHORITIES {
+        let name = format!("certs/{}", phase_name(ca.stem));
+        let authority = Phase::new(&name, ca.help, async move |cx| authorities::ensure(cx, ca).await);
+        phases.push(authority.after(READY).unless(|cx| authorities::check(cx, ca)));
+        phases.extend(LEAVES.iter().filter(|leaf| leaf.signer == ca).map(|leaf| {
+            Phase::new(format!("certs/{}", phase_name(leaf.stem)), leaf.help, async move |cx| {
+                certificates::ensure(cx, leaf).await
+            })
+            .after([&name])
+            .unless(|cx| certificates::check(cx, leaf))
+        }));
+    }
+    let help = "Make the key that signs service account tokens";
+    phases.push(
+        Phase::new("certs/sa", help, authorities::ensure_service_account_key)
+            .after(READY)
+            .unless(authorities::check_service_account_key),
+    );
+    phases
+}
+
+fn kubeconfig() -> Vec<Phase> {
+    let accounts = ACCOUNTS.iter().map(|account| {
+        let phase = Phase::new(format!("kubeconfig/{}", account.name), account.help, async move |cx| {
+            kubeconfigs::ensure(cx, account).await
+        });
+        let phase = phase.unless(|cx| kubeconfigs::check(cx, account));
+        // Only the kubelet's key is needed at first. The others are made while the kubelet starts.
+        if account.name == "kubelet" {
+            phase.after(["certs/ca"]).on_nodes_only()
+        } else {
+            phase.after(["certs", "kubeconfig/kubelet"])
+        }
+    });
+    [Phase::group("kubeconfig", "Write the kubeconfig files")].into_iter().chain(accounts).collect()
+}
+
+fn manifest(name: &str, component: Component) -> Phase {
+    Phase::new(name, format!("Write the static pod for {component}"), async move |cx| {
+        static_pods::ensure(cx, component).await
+    })
+    .unless(settings::check)
+    .unless(move |cx| static_pods::check(cx, component))
+}
+
+fn waiting_for(component: Component) -> Phase {
+    Phase::new(format!("wait-control-plane/{}", component.short_name()), "", async move |cx| {
+        wait::component(cx, component).await
+    })
+}
+
+pub fn phases() -> Vec<Phase> {
+    let first = [
+        Phase::new("preflight", "Check the machine and pull the images", preflight::control_plane),
+        Phase::new("sandbox", "", settings::mark_sandbox).after(["preflight"]).implied(),
+        Phase::new("settings", "", settings::store).after(["sandbox"]).unless(settings::check),
+    ];
+    let rest = [
+        Phase::group("etcd", "Set up etcd"),
+        manifest("etcd/local", Component::Etcd)
+            .after(["certs/etcd-server", "certs/etcd-peer"])
+            .unless(static_pods::check_etcd_data),
+        Phase::group("control-plane", "Write the control plane's static pods"),
+        manifest("control-plane/apiserver", Component::ApiServer).after(["certs", "etcd"]),
+        // Started any earlier, these two are refused their leases and sit out a back-off.
+        manifest("control-plane/controller-manager", Component::ControllerManager)
+            .after(["kubeconfig/controller-manager"])
+            .after(API_SERVER),
+        manifest("control-plane/scheduler", Component::Scheduler).after(["kubeconfig/scheduler"]).after(API_SERVER),
+        Phase::new("kubelet-start", "Write the kubelet's settings and start it", kubelet::start)
+            .after(["kubeconfig/kubelet", "control-plane/apiserver"])
+            .unless(settings::check)
+            .unless(kubelet::check)
+            .on_nodes_only(),
+        Phase::group("wait-control-plane", "Wait until the control plane is healthy"),
+        Phase::new("wait-control-plane/kubelet", "", wait::kubelet).after(["kubelet-start"]).on_nodes_only(),
+        waiting_for(Component::Etcd).after(["kubelet-start"]),
+        waiting_for(Component::ApiServer).after([
+            "wait-control-plane/etcd",
+            "kubeconfig/admin",
+            "kubeconfig/super-admin",
+        ]),
+        waiting_for(Component::ControllerManager).after(["control-plane/controller-manager"]),
+        waiting_for(Component::Scheduler).after(["control-plane/scheduler"]),
+        Phase::group("upload-config", "Store the configuration in the cluster"),
+        // Last, so that the cluster never stores a configuration that does not start.
+        Phase::new("upload-config/kubeadm", "Store the ClusterConfiguration", settings::upload_cluster_config)
+            .after(["wait-control-plane"])
+            .unless(settings::check),
+        Phase::new("upload-config/kubelet", "Store the kubelet's configuration", settings::upload_kubelet_config)
+            .after(API_SERVER)
+            .unless(settings::check),
+        Phase::new(
+            "upload-certs",
+            "With --upload-certs, store the shared keys for other control planes",
+            upload_certs::upload,
+        )
+        .after(API_SERVER),
+        Phase::new("mark-control-plane", "Label and taint this node as a control plane", node::mark_control_plane)
+            .after(API_SERVER)
+            .on_nodes_only(),
+        Phase::new("bootstrap-token", "Make the tokens and rules by which nodes join", bootstrap_token::ensure)
+            .after(API_SERVER),
+        Phase::group("kubelet-finalize", "Finish the kubelet's set-up"),
+        Phase::new(
+            "kubelet-finalize/enable-client-cert-rotation",
+            "Let the kubelet renew its own credential",
+            kubelet::enable_rotation,
+        )
+        .after(["wait-control-plane/kubelet", "control-plane"])
+        .on_nodes_only(),
+        Phase::group("addon", "Install the add-ons"),
+        Phase::new("addon/coredns", "Install CoreDNS", addons::coredns)
+            .after(API_SERVER)
+            .unless(addons::check_coredns)
+            .on_nodes_only(),
+        Phase::new("addon/kube-proxy", "Install kube-proxy", addons::kube_proxy)
+            .after(API_SERVER)
+            .unless(settings::check)
+            .on_nodes_only(),
+        Phase::new(
+            "show-join-command",
+            "Print the command by which other nodes join",
+            bootstrap_token::show_join_command,
+        )
+        .after(["upload-config", "upload-certs", "mark-control-plane", "bootstrap-token", "kubelet-finalize", "addon"])
+        .on_nodes_only(),
+    ];
+    first.into_iter().chain(certs()).chain(kubeconfig()).chain(rest).collect()
+}

@@ -1,0 +1,88 @@
+//! The kubelet's files and its service.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::{authorities, kubeconfigs, wait};
+use crate::config::{Component, GoDuration, last_value, yaml};
+use crate::engine::{Action, Context, File};
+use crate::error::{Code, Error, Result};
+use crate::host::systemd::{KUBELET, Unit};
+use crate::pki::kubeconfig::{Kubeconfig, Material};
+use crate::pki::table::{CLUSTER_CA, KUBELET_ACCOUNT};
+use crate::render::kubelet;
+
+/// Refuses patches that do not apply.
+pub fn check(cx: &Context) -> Result<()> {
+    kubelet::config(cx.spec(), false).map(drop)
+}
+
+/// Writes a YAML file unless it says the same already.
+fn ensure_yaml(cx: &Context, path: PathBuf, wanted: &Value) -> Result<()> {
+    if cx.read(&path)?.is_some_and(|bytes| yaml::read::<Value>(&bytes).is_ok_and(|present| present == *wanted)) {
+        return Ok(());
+    }
+    cx.ensure(File::public(path, yaml::write(wanted)).with_diff(), "")
+}
+
+/// Starts the kubelet unless it is running with its files as they are now.
+async fn ensure_running(cx: &Context) -> Result<()> {
+    let Some(state) = KUBELET.state().await else {
+        cx.warn("this machine is not run by systemd, so start or restart the kubelet yourself");
+        return Ok(());
+    };
+    let Some(since) = cx.started("kubelet", state.running_since) else {
+        return cx.act(Action::Started, "kubelet", "", KUBELET.restart()).await;
+    };
+    let layout = cx.layout();
+    let inputs = [layout.kubelet_config(), layout.kubelet_flags(), layout.kubeconfig("kubelet")];
+    let mut reason = cx.changed_since(since, &inputs).map(|input| format!("{} changed", input.display()));
+    for component in Component::ALL {
+        // A back-off lasts up to five minutes, and lives only in the kubelet's memory.
+        if reason.is_none() && cx.supervisor().is_backing_off(component).await {
+            reason = Some(format!("{component} is in a crash back-off"));
+        }
+    }
+    match reason {
+        Some(reason) => cx.act(Action::Restarted, "kubelet", &reason, KUBELET.restart()).await,
+        None => Ok(()),
+    }
+}
+
+pub async fn start(cx: &Context) -> Result<()> {
+    let (spec, layout) = (cx.spec(), cx.layout());
+    let config = kubelet::config(spec, Unit("systemd-resolved").is_running().await)?;
+    cx.ensure(File::public(layout.kubelet_flags(), kubelet::flags_file(spec)).with_diff(), "")?;
+    if kubelet::has_instance_config(spec) {
+        ensure_yaml(cx, layout.kubelet_instance_config(), &kubelet::instance_config(spec))?;
+    }
+    ensure_yaml(cx, layout.kubelet_config(), &config)?;
+    ensure_running(cx).await
+}
+
+/// Points kubelet.conf at the file in which the kubelet keeps its credential renewed.
+pub async fn enable_rotation(cx: &Context) -> Result<()> {
+    let (spec, layout) = (cx.spec(), cx.layout());
+    let flag = |name| last_value(&spec.init().node.kubelet_args, name);
+    let configured = kubelet::config(spec, false)?["rotateCertificates"] == true;
+    if !flag("rotate-certificates").map_or(configured, |value| value != "false") {
+        cx.skip("the kubelet does not rotate its certificates");
+        return Ok(());
+    }
+    let path = layout.kubeconfig("kubelet");
+    let present = kubeconfigs::read(cx, "kubelet")?
+        .map_err(|why| Error::new(Code::BadKubeconfig, format!("{}: {why}", path.display())))?;
+    let store = flag("cert-dir").map_or(layout.kubelet.join("pki"), PathBuf::from).join("kubelet-client-current.pem");
+    let renewed = Some(Material::File(store.clone()));
+    let wanted = Kubeconfig { certificate: renewed.clone(), key: renewed, ..present.clone() };
+    if wanted != present {
+        let ca = authorities::load(cx, &CLUSTER_CA)?;
+        let usable =
+            async || kubeconfigs::credential(cx, &KUBELET_ACCOUNT, &ca, &Ok(wanted.clone())).1.map_err(Error::pending);
+        cx.wait(format!("the kubelet to write {}", store.display()), GoDuration::minutes(1), usable).await?;
+        cx.ensure(File::private(path, wanted.to_yaml()).without_backup(), "the kubelet now renews its own credential")?;
+        ensure_running(cx).await?;
+    }
+    wait::kubelet(cx).await
+}

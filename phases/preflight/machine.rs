@@ -1,0 +1,121 @@
+//! What a node needs of its machine.
+
+use std::path::Path;
+
+use super::{Finding, ports};
+use crate::engine::Context;
+use crate::host::machine;
+use crate::host::systemd::{KUBELET, Unit};
+use crate::render::kubelet;
+
+const LEAST_CORES: usize = 2;
+const LEAST_MEMORY_MB: u64 = 1700;
+/// How many minor versions a kubelet may be behind the API server.
+const KUBELET_SKEW: u64 = 3;
+
+pub fn privileges() -> Option<Finding> {
+    (!machine::is_root())
+        .then(|| Finding::error("IsPrivilegedUser", "setting up a node needs root; `--sandbox DIR` does not"))
+}
+
+/// What a control plane needs.
+pub fn resources() -> Vec<Finding> {
+    let cores = rustix::thread::sched_getaffinity(None).map_or(LEAST_CORES, |cores| cores.count() as usize);
+    let system = rustix::system::sysinfo();
+    let memory = (u128::from(system.totalram) * u128::from(system.mem_unit)) >> 20;
+    let findings = [
+        (cores < LEAST_CORES).then(|| {
+            Finding::error("NumCPU", format!("a control plane needs {LEAST_CORES} CPUs, and this machine has {cores}"))
+        }),
+        (memory < LEAST_MEMORY_MB.into()).then(|| {
+            Finding::error(
+                "Mem",
+                format!("a control plane needs {LEAST_MEMORY_MB} MB of memory, and this machine has {memory}"),
+            )
+        }),
+    ];
+    findings.into_iter().flatten().collect()
+}
+
+fn forwarding(cx: &Context) -> impl Iterator<Item = Finding> {
+    let mut families: Vec<_> =
+        cx.spec().cluster().networking.service_subnet.iter().map(|subnet| subnet.addr().is_ipv4()).collect();
+    families.push(cx.spec().address.is_ipv4());
+    let settings = [(true, "net/ipv4/ip_forward"), (false, "net/ipv6/conf/default/forwarding")];
+    settings.into_iter().filter(move |(ipv4, _)| families.contains(ipv4)).filter_map(|(_, setting)| {
+        let is_on = std::fs::read_to_string(format!("/proc/sys/{setting}")).is_ok_and(|value| value.trim() == "1");
+        let text = format!(
+            "packets are not forwarded; run `sysctl -w {}=1` and keep that in /etc/sysctl.d",
+            setting.replace('/', ".")
+        );
+        (!is_on).then(|| Finding::error(format!("FileContent--proc-sys-{}", setting.replace('/', "-")), text))
+    })
+}
+
+fn programs() -> impl Iterator<Item = Finding> {
+    let missing = ["losetup", "mount", "cp"].into_iter().filter(|name| which::which(name).is_err());
+    missing.map(|name| {
+        Finding::error(format!("FileExisting-{name}"), format!("the kubelet needs `{name}`, which is not on PATH"))
+    })
+}
+
+fn swap(cx: &Context) -> Option<Finding> {
+    let is_on = std::fs::read_to_string("/proc/swaps").is_ok_and(|table| table.lines().count() > 1);
+    let is_tolerated = kubelet::config(cx.spec(), false).is_ok_and(|config| config["failSwapOn"] == false);
+    let text = "swap is on, and the kubelet will not start with it; run `swapoff -a`, or set `failSwapOn: false`";
+    (is_on && !is_tolerated).then(|| Finding::warning("Swap", text))
+}
+
+fn cgroups() -> Option<Finding> {
+    let text = "this machine uses cgroup v1, which Kubernetes is dropping; move to cgroup v2";
+    (!Path::new("/sys/fs/cgroup/cgroup.controllers").exists()).then(|| Finding::warning("SystemVerification", text))
+}
+
+async fn kubelet_version(cx: &Context) -> Option<Finding> {
+    let wanted = &cx.spec().version;
+    let text = match machine::kubelet_version().await {
+        None => "`kubelet --version` does not run; install the kubelet".to_owned(),
+        Some(found) if found.major_minor() > wanted.major_minor() => {
+            format!("the kubelet is {found}, newer than the control plane's {wanted}")
+        }
+        Some(found) if found.major_minor().1 + KUBELET_SKEW < wanted.major_minor().1 => {
+            format!("the kubelet is {found}, too old for {wanted}")
+        }
+        Some(_) => return None,
+    };
+    Some(Finding::error("KubeletVersion", text))
+}
+
+async fn kubelet_service(cx: &Context) -> Vec<Finding> {
+    let state = KUBELET.state().await;
+    let service = match &state {
+        None => Some("this machine is not run by systemd, so the kubelet cannot be started for you"),
+        Some(state) if !state.exists => Some("there is no kubelet.service; install the kubelet's package"),
+        Some(state) if !state.enabled => Some("the kubelet will not start at boot; run `systemctl enable kubelet`"),
+        Some(_) => None,
+    };
+    let port = state.is_none_or(|state| state.running_since.is_none()).then(|| ports::of_kubelet(cx)).flatten();
+    service.map(|text| Finding::warning("Service-Kubelet", text)).into_iter().chain(port).collect()
+}
+
+async fn runtime(cx: &Context) -> Option<Finding> {
+    let error = cx.supervisor().runtime()?.check_ready().await.err()?;
+    Some(Finding::error("CRI", format!("{error}; start it, or name its socket with --cri-socket")))
+}
+
+async fn firewall(cx: &Context) -> Option<Finding> {
+    let text = format!("firewalld is running; open ports {} and 10250", cx.spec().ports.api_server);
+    Unit("firewalld").is_running().await.then(|| Finding::warning("Firewalld", text))
+}
+
+pub async fn any_node(cx: &Context) -> Vec<Finding> {
+    let (version, service, runtime, firewall) =
+        tokio::join!(kubelet_version(cx), kubelet_service(cx), runtime(cx), firewall(cx));
+    [runtime, version, firewall, swap(cx), cgroups()]
+        .into_iter()
+        .flatten()
+        .chain(service)
+        .chain(forwarding(cx))
+        .chain(programs())
+        .collect()
+}

@@ -1,0 +1,45 @@
+//! Keeps the configuration, on the node and in the cluster, for later runs and for other nodes.
+
+use serde_json::json;
+
+use super::node;
+use crate::config::breaking_changes;
+use crate::engine::{Context, File};
+use crate::error::{Code, Error, Result};
+use crate::render::{rbac, stored};
+
+/// Refuses a configuration that would break the cluster that this node is part of.
+pub fn check(cx: &Context) -> Result<()> {
+    let Some(running) = &cx.spec().running else { return Ok(()) };
+    let changes = breaking_changes(running, &cx.spec().config);
+    if changes.is_empty() {
+        return Ok(());
+    }
+    Err(Error::new(Code::UnsafeChange, changes.join("\n"))
+        .hint("put the old value back, or reset the node to start a new cluster"))
+}
+
+pub async fn mark_sandbox(cx: &Context) -> Result<()> {
+    let marker = cx.layout().sandbox_ports();
+    if cx.spec().sandbox.is_none() || cx.exists(&marker) {
+        return Ok(());
+    }
+    cx.ensure(File::private(marker, format!("{}\n", json!(cx.spec().ports))), "")
+}
+
+pub async fn store(cx: &Context) -> Result<()> {
+    cx.ensure(File::private(cx.layout().stored_config(), cx.spec().config.to_stored_yaml()).with_diff(), "")
+}
+
+pub async fn upload_cluster_config(cx: &Context) -> Result<()> {
+    cx.cluster()
+        .await?
+        .ensure_all(rbac::kubeadm_config_readers().into_iter().chain([stored::cluster_config(cx.spec())]))
+        .await
+}
+
+pub async fn upload_kubelet_config(cx: &Context) -> Result<()> {
+    let cluster = cx.cluster().await?;
+    cluster.ensure_all(rbac::kubelet_config_readers().into_iter().chain([stored::kubelet(cx.spec())])).await?;
+    node::annotate_cri_socket(cx, &cluster).await
+}

@@ -1,0 +1,71 @@
+//! `-o json`: one document on stdout when the command ends.
+
+use std::cell::RefCell;
+use std::io::Write;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::Renderer;
+use crate::engine::{Change, Event, JoinCommand};
+use crate::error::{Error, Result};
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Document {
+    changed: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    dry_run: bool,
+    changes: Vec<Change>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    skipped: Vec<Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    notes: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tokens: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    certificate_key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    join: Option<JoinCommand>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    output: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<Error>,
+}
+
+#[derive(Default)]
+pub struct Json(RefCell<Document>);
+
+impl Renderer for Json {
+    fn event(&self, event: Event) {
+        let mut document = self.0.borrow_mut();
+        match event {
+            Event::Changed(mut change) => {
+                change.diff = change.diff.filter(|_| document.dry_run);
+                document.changes.push(change);
+            }
+            Event::Skipped { phase, why } => document.skipped.push(json!({"phase": phase, "reason": why})),
+            Event::Note { text, .. } => document.notes.push(text),
+            Event::Warning(text) => document.warnings.push(text),
+            Event::Output(text) => document.output += &(text + "\n"),
+            Event::Token(token) => document.tokens.push(token),
+            Event::CertificateKey(key) => document.certificate_key = Some(key),
+            Event::Joinable(command) => document.join = Some(command),
+            Event::Began { .. } | Event::Ended { .. } | Event::Detail { .. } => {}
+        }
+    }
+
+    fn begin_dry_run(&self) {
+        self.0.borrow_mut().dry_run = true;
+    }
+
+    fn finish(&self, result: &Result<()>) {
+        let mut document = self.0.take();
+        (document.changed, document.error) = (!document.changes.is_empty(), result.clone().err());
+        let text = serde_json::to_string_pretty(&document).expect("the document holds only text, lists and maps");
+        // A reader that has gone away is no reason to fail.
+        let _ = writeln!(std::io::stdout(), "{text}");
+    }
+}

@@ -1,0 +1,186 @@
+//! Requests to an API server. Each has a deadline, and each failure says whether a retry can help.
+
+use std::fmt;
+use std::time::Duration;
+
+use http_body_util::{BodyExt, Limited};
+use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams};
+use kube::core::Status;
+use serde_json::Value;
+
+use super::ObjectRef;
+use crate::error::{Code, Error, Result, root_cause};
+use crate::retry::Patience;
+
+const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
+const LARGEST_ANSWER: usize = 64 << 20;
+const FIELD_MANAGER: &str = "bootstrap";
+
+type Request = http::Request<Vec<u8>>;
+
+#[derive(Clone, Debug)]
+pub enum ApiError {
+    /// The server answered with an error.
+    Refused { status: Box<Status>, retry_after: Option<Duration> },
+    /// No answer came, so a write may or may not have happened.
+    Unanswered(String),
+    /// No attempt can succeed: the request cannot be made, or the two ends do not trust each other.
+    Impossible(String),
+}
+
+impl ApiError {
+    pub fn is(&self, test: fn(&Status) -> bool) -> bool {
+        matches!(self, Self::Refused { status, .. } if test(status))
+    }
+
+    /// How long the server asked to be left alone.
+    pub fn retry_after(&self) -> Option<Duration> {
+        if let Self::Refused { retry_after, .. } = self { *retry_after } else { None }
+    }
+
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Refused { status, retry_after } => retry_after.is_some() || status.code == 429 || status.code >= 500,
+            Self::Unanswered(_) => true,
+            Self::Impossible(_) => false,
+        }
+    }
+
+    fn from_transport(error: &(dyn std::error::Error + 'static)) -> Self {
+        let cause = root_cause(error);
+        if cause.contains("invalid peer certificate") { Self::Impossible(cause) } else { Self::Unanswered(cause) }
+    }
+}
+
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refused { status, .. } => write!(f, "{} (HTTP {})", status.message, status.code),
+            Self::Unanswered(cause) | Self::Impossible(cause) => f.write_str(cause),
+        }
+    }
+}
+
+impl From<ApiError> for Error {
+    fn from(error: ApiError) -> Self {
+        let retry_after = error.is_transient().then(|| error.retry_after().unwrap_or_default());
+        Self { retry_after, ..Self::new(Code::ApiFailed, error) }
+    }
+}
+
+#[derive(Clone)]
+pub struct Api {
+    client: kube::Client,
+    server: String,
+    patience: Patience,
+}
+
+/// A failed health check lists every part; only the failing ones say something.
+fn summary(body: &[u8]) -> String {
+    let text = String::from_utf8_lossy(body);
+    let lines: Vec<_> = text.lines().filter(|line| !line.starts_with("[+]")).take(5).collect();
+    lines.join("; ").chars().take(400).collect()
+}
+
+impl Api {
+    pub fn new(client: kube::Client, server: &str) -> Self {
+        Self { client, server: server.to_owned(), patience: Patience::up_to(Duration::ZERO) }
+    }
+
+    /// Makes the methods that return an [`Error`] retry transient failures for this long.
+    pub fn patient_for(self, timeout: Duration) -> Self {
+        Self { patience: Patience { interval: Duration::from_millis(200), timeout }, ..self }
+    }
+
+    async fn exchange(&self, mut request: Request) -> Result<Vec<u8>, ApiError> {
+        request.headers_mut().insert(http::header::USER_AGENT, http::HeaderValue::from_static(FIELD_MANAGER));
+        let response =
+            self.client.send(request.map(Into::into)).await.map_err(|error| ApiError::from_transport(&error))?;
+        let (head, body) = response.into_parts();
+        let body = Limited::new(body, LARGEST_ANSWER)
+            .collect()
+            .await
+            .map_err(|error| ApiError::from_transport(&*error))?
+            .to_bytes();
+        if head.status.is_success() {
+            return Ok(body.into());
+        }
+        let status = serde_json::from_slice::<Status>(&body).ok().filter(Status::is_failure);
+        let status = status.unwrap_or_else(|| Status::failure(&summary(&body), "")).with_code(head.status.as_u16());
+        let header = head.headers.get(http::header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        let detail = status.details.as_ref().map(|details| u64::from(details.retry_after_seconds));
+        let retry_after = header.max(detail).filter(|seconds| *seconds > 0).map(Duration::from_secs);
+        Err(ApiError::Refused { status: Box::new(status), retry_after })
+    }
+
+    async fn send<E: fmt::Display>(&self, request: Result<Request, E>) -> Result<Vec<u8>, ApiError> {
+        let request = request.map_err(|error| ApiError::Impossible(error.to_string()))?;
+        let late = |_| ApiError::Unanswered(format!("no answer within {} s", REQUEST_DEADLINE.as_secs()));
+        tokio::time::timeout(REQUEST_DEADLINE, self.exchange(request)).await.map_err(late)?
+    }
+
+    async fn json<E: fmt::Display>(&self, request: Result<Request, E>) -> Result<Value, ApiError> {
+        let body = self.send(request).await?;
+        serde_json::from_slice(&body)
+            .map_err(|_| ApiError::Impossible("the answer is not from a Kubernetes API server".to_owned()))
+    }
+
+    /// One attempt to get a path, such as `/readyz`.
+    pub async fn fetch(&self, path: &str) -> Result<Vec<u8>, ApiError> {
+        self.send(http::Request::get(path).body(Vec::new())).await
+    }
+
+    /// One attempt to create an object.
+    pub async fn try_create(&self, object: &Value, dry_run: bool) -> Result<Value, ApiError> {
+        let params = PostParams { dry_run, field_manager: Some(FIELD_MANAGER.to_owned()) };
+        self.json(ObjectRef::of(object).collection().create(&params, object.to_string().into_bytes())).await
+    }
+
+    /// One attempt to get an object.
+    pub async fn try_get(&self, object: &ObjectRef) -> Result<Option<Value>, ApiError> {
+        absent_if(self.json(object.collection().get(&object.name, &GetParams::default())).await, Status::is_not_found)
+    }
+
+    async fn persist<T>(&self, doing: String, attempt: impl AsyncFn() -> Result<T, ApiError>) -> Result<T> {
+        let result = self.patience.retry(|| async { Ok(attempt().await?) }).await;
+        result.map_err(|error| error.during(format!("cannot {doing} at {}", self.server)))
+    }
+
+    pub async fn get(&self, object: &ObjectRef) -> Result<Option<Value>> {
+        self.persist(format!("get {object}"), async || self.try_get(object).await).await
+    }
+
+    /// The objects of `collection`'s kind and namespace that the parameters select.
+    pub async fn list(&self, collection: &ObjectRef, params: &ListParams) -> Result<Vec<Value>> {
+        let attempt = async || self.json(collection.collection().list(params)).await;
+        let mut list = self.persist(format!("list {}s", collection.kind), attempt).await?;
+        Ok(list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default())
+    }
+
+    /// Server-side apply, taking over any field that another manager has set.
+    pub async fn apply(&self, object: &Value, dry_run: bool) -> Result<Value> {
+        let (id, params) =
+            (ObjectRef::of(object), PatchParams { dry_run, ..PatchParams::apply(FIELD_MANAGER).force() });
+        let attempt = async || self.json(id.collection().patch(&id.name, &params, &Patch::Apply(object))).await;
+        self.persist(format!("apply {id}"), attempt).await
+    }
+
+    /// A merge patch. Returns nothing if the patch names a resource version that is no longer the object's.
+    pub async fn patch(&self, object: &ObjectRef, patch: &Value, dry_run: bool) -> Result<Option<Value>> {
+        let params = PatchParams { dry_run, field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+        let request = || object.collection().patch(&object.name, &params, &Patch::Merge(patch));
+        self.persist(format!("patch {object}"), async || absent_if(self.json(request()).await, Status::is_conflict))
+            .await
+    }
+
+    /// Returns whether there was such an object.
+    pub async fn delete(&self, object: &ObjectRef, dry_run: bool) -> Result<bool> {
+        let request = || object.collection().delete(&object.name, &DeleteParams { dry_run, ..DeleteParams::default() });
+        let attempt = async || absent_if(self.json(request()).await, Status::is_not_found);
+        Ok(self.persist(format!("delete {object}"), attempt).await?.is_some())
+    }
+}
+
+fn absent_if<T>(result: Result<T, ApiError>, test: fn(&Status) -> bool) -> Result<Option<T>, ApiError> {
+    result.map(Some).or_else(|error| if error.is(test) { Ok(None) } else { Err(error) })
+}

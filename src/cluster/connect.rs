@@ -1,0 +1,99 @@
+//! Making clients. They are built field by field, because kube's own loading takes a proxy from the
+//! environment even for the node's own address.
+
+use std::path::Path;
+use std::time::Duration;
+
+use k8s_openapi::ByteString;
+use serde_json::json;
+
+use super::Api;
+use crate::error::{Code, Error, Result, root_cause};
+use crate::pki::Certificate;
+use crate::pki::kubeconfig::{Kubeconfig, embedded};
+
+/// How to reach a kubeconfig's cluster.
+#[derive(Clone, Copy)]
+pub enum Route<'a> {
+    /// At this URL on this machine, whatever the kubeconfig says.
+    Local(&'a str),
+    /// At the kubeconfig's server, through its proxy or the environment's.
+    AsWritten,
+}
+
+fn base_config(server: &str) -> Result<kube::Config, String> {
+    let mut config = kube::Config::new(server.parse().map_err(|_| format!("{server:?} is not a URL"))?);
+    config.default_retry = false;
+    config.connect_timeout = Some(Duration::from_secs(5));
+    Ok(config)
+}
+
+fn finish(config: kube::Config) -> Result<Api, String> {
+    let server = config.cluster_url.to_string();
+    let client = kube::Client::try_from(config).map_err(|error| root_cause(&error))?;
+    Ok(Api::new(client, server.trim_end_matches('/')))
+}
+
+/// The proxy that Go programs would use for a URL.
+fn proxy_from_environment(url: &http::Uri) -> Option<http::Uri> {
+    let host = url.host()?.trim_matches(['[', ']']);
+    if host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback()) {
+        return None;
+    }
+    hyper_util::client::proxy::matcher::Matcher::from_env().intercept(url)?;
+    // The matcher's own URL has lost the proxy's credentials.
+    let proxy = ["HTTPS_PROXY", "https_proxy"]
+        .iter()
+        .find_map(|name| std::env::var(name).ok().filter(|url| !url.is_empty()))?;
+    if proxy.contains("://") { proxy } else { format!("http://{proxy}") }.parse().ok()
+}
+
+impl Api {
+    /// A client for a kubeconfig whose files have been embedded.
+    pub fn connect(kubeconfig: &Kubeconfig, route: Route) -> Result<Self, String> {
+        let extra = |key: &str| kubeconfig.cluster_extras.get(key);
+        let mut config = base_config(if let Route::Local(url) = route { url } else { &kubeconfig.server })?;
+        if matches!(route, Route::AsWritten) {
+            let own_proxy = extra("proxy-url").and_then(|url| url.as_str()?.parse().ok());
+            config.proxy_url = own_proxy.or_else(|| proxy_from_environment(&config.cluster_url));
+            config.tls_server_name = extra("tls-server-name").and_then(|name| name.as_str()).map(str::to_owned);
+        }
+        config.accept_invalid_certs = extra("insecure-skip-tls-verify").is_some_and(|skip| *skip == true);
+        if kubeconfig.ca.is_some() {
+            let authorities = Certificate::all_from_pem(embedded(&kubeconfig.ca))
+                .map_err(|why| format!("its CA is unusable: {why}"))?;
+            config.root_cert = Some(authorities.iter().map(|authority| authority.der().to_vec()).collect());
+        } else if config.accept_invalid_certs {
+            config.root_cert = Some(Vec::new());
+        }
+        let mut user = kubeconfig.user_extras.clone();
+        for (key, material) in
+            [("client-certificate-data", &kubeconfig.certificate), ("client-key-data", &kubeconfig.key)]
+        {
+            user.extend(material.is_some().then(|| (key.to_owned(), json!(ByteString(embedded(material).to_vec())))));
+        }
+        config.auth_info = serde_json::from_value(user.into()).map_err(|_| "its user has a field of the wrong type")?;
+        finish(config)
+    }
+
+    /// A client for the kubeconfig at `path`. `read` gives a file's content, or nothing if it is missing.
+    pub fn from_file(
+        path: &Path,
+        route: Route,
+        read: impl Fn(&Path) -> Result<Option<Vec<u8>>>,
+    ) -> Result<Option<Self>> {
+        let unusable = |why: String| Error::new(Code::BadKubeconfig, format!("{} is unusable: {why}", path.display()));
+        let Some(bytes) = read(path)? else { return Ok(None) };
+        let kubeconfig = Kubeconfig::parse(&bytes, path.parent().unwrap_or(path)).map_err(unusable)?;
+        let kubeconfig =
+            kubeconfig.embed(|file| read(file)?.ok_or_else(|| unusable(format!("{} is missing", file.display()))))?;
+        Self::connect(&kubeconfig, route).map(Some).map_err(unusable)
+    }
+
+    /// A client with no credentials and no checks, for a health port on this machine.
+    pub fn probe(server: &str) -> Result<Self, String> {
+        let mut config = base_config(server)?;
+        (config.accept_invalid_certs, config.root_cert) = (true, Some(Vec::new()));
+        finish(config)
+    }
+}

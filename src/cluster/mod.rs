@@ -1,0 +1,12 @@
+//! Talking to a cluster.
+
+pub mod admin_binding;
+mod api;
+mod connect;
+#[cfg(test)]
+pub mod fake;
+mod object;
+
+pub use api::{Api, ApiError};
+pub use connect::Route;
+pub use object::ObjectRef;

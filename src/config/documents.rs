@@ -1,0 +1,264 @@
+//! The documents of a configuration, gathered from a file, the cluster and flags, and read as one.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::cluster::ClusterConfig;
+use super::field::{Field, Reader, Unknown, choice, closest, problem};
+use super::node::InitConfig;
+use super::tree::{Content, Node, Origin};
+use super::{passthrough, v1beta3, validate, yaml};
+use crate::error::{Code, Error, Result};
+
+choice!(Kind {
+    "InitConfiguration" => Init,
+    "ClusterConfiguration" => Cluster,
+    "JoinConfiguration" => Join,
+    "ResetConfiguration" => Reset,
+    "UpgradeConfiguration" => Upgrade,
+    "KubeletConfiguration" => Kubelet,
+    "KubeProxyConfiguration" => KubeProxy,
+});
+
+impl Kind {
+    const ALL: [Self; 7] =
+        [Self::Init, Self::Cluster, Self::Join, Self::Reset, Self::Upgrade, Self::Kubelet, Self::KubeProxy];
+
+    pub fn api_version(self) -> &'static str {
+        match self {
+            Self::Kubelet => "kubelet.config.k8s.io/v1beta1",
+            Self::KubeProxy => "kubeproxy.config.k8s.io/v1alpha1",
+            _ => "kubeadm.k8s.io/v1beta4",
+        }
+    }
+
+    /// `fields` as a whole document of this kind.
+    pub fn document(self, fields: &impl serde::Serialize) -> Value {
+        let mut document = json!({"apiVersion": self.api_version(), "kind": self});
+        passthrough::overlay(&mut document, &json!(fields));
+        document
+    }
+
+    fn paths(self) -> Vec<String> {
+        let mut paths = Vec::new();
+        match self {
+            Self::Init => InitConfig::paths("", &mut paths),
+            Self::Cluster => ClusterConfig::paths("", &mut paths),
+            _ => {}
+        }
+        paths
+    }
+}
+
+/// Documents that are well-formed YAML but whose fields have not been looked at.
+#[derive(Clone, Default)]
+pub struct Documents {
+    trees: BTreeMap<Kind, Node>,
+    warnings: Vec<String>,
+}
+
+/// What `init` is asked for, with defaults, before anything is detected.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Configuration {
+    pub init: InitConfig,
+    pub cluster: ClusterConfig,
+    /// The settings that differ from kubeadm's defaults. Fields that this program does not know are kept.
+    pub kubelet: Value,
+    pub kube_proxy: Value,
+}
+
+/// How many problems one message lists.
+const SHOWN: usize = 50;
+
+fn invalid(problems: Vec<String>) -> Result<()> {
+    let more = problems.len().checked_sub(SHOWN).filter(|more| *more > 0).map(|more| format!("and {more} more"));
+    Error::all(problems.into_iter().take(SHOWN).chain(more).map(|problem| Error::new(Code::InvalidConfig, problem)))
+}
+
+/// Removes a document's header, and says what the document is and whether it is in the older format.
+fn identify(document: &mut Node) -> Result<Option<(Kind, bool)>, String> {
+    let mut header = |key| {
+        let missing = problem(&document.origin, key, "missing; every document starts with apiVersion and kind");
+        document.take(key).filter(|node| node.text().is_some()).ok_or(missing)
+    };
+    let (version, kind) = (header("apiVersion")?, header("kind")?);
+    // kind and other tools label their documents; kubeadm's types have no such field.
+    document.take("metadata");
+    let (written, name) = (version.text().unwrap_or_default().trim(), kind.text().unwrap_or_default().trim());
+    let Ok(known) = name.parse::<Kind>() else {
+        return match closest(name, Kind::ALL.map(Kind::word)) {
+            Some(meant) => Err(problem(&kind.origin, "kind", format!("unknown kind {name:?}; did you mean {meant}?"))),
+            None if written.starts_with("kubeadm.k8s.io/") => {
+                Err(problem(&kind.origin, "kind", format!("unknown kind {name:?}")))
+            }
+            None => Ok(None),
+        };
+    };
+    let older = written == "kubeadm.k8s.io/v1beta3" && matches!(known, Kind::Init | Kind::Cluster | Kind::Join);
+    if older || written == known.api_version() {
+        return Ok(Some((known, older)));
+    }
+    Err(problem(
+        &version.origin,
+        "apiVersion",
+        format!("{written} is not supported for {known}; use {}", known.api_version()),
+    ))
+}
+
+impl Documents {
+    /// `source` names the input in messages.
+    pub fn parse(source: &str, bytes: &[u8]) -> Result<Self> {
+        let nodes = Node::parse_all(source, bytes).map_err(|error| {
+            Error::new(Code::InvalidConfig, problem(&Origin { line: error.line, ..Origin::named(source) }, "", error))
+        })?;
+        let (mut documents, mut problems, mut moved) = (Self::default(), Vec::new(), Vec::new());
+        for mut node in nodes {
+            match identify(&mut node) {
+                Err(problem) => problems.push(problem),
+                Ok(None) => documents.warnings.push(problem(
+                    &node.origin,
+                    "",
+                    "ignoring a document that is not a kubeadm configuration",
+                )),
+                Ok(Some((kind, _))) if documents.has(kind) => {
+                    problems.push(problem(&node.origin, "kind", format!("a second {kind}; merge the two documents")));
+                }
+                Ok(Some((kind, older))) => {
+                    if older {
+                        moved.extend(v1beta3::convert(kind, &mut node));
+                    }
+                    documents.trees.insert(kind, node);
+                }
+            }
+        }
+        for (kind, path, node) in moved {
+            documents.put_unless_set(kind, path, node);
+        }
+        if documents.trees.is_empty() && problems.is_empty() {
+            problems.push(format!("{source}: holds no configuration document"));
+        }
+        invalid(problems).map(|()| documents)
+    }
+
+    pub fn has(&self, kind: Kind) -> bool {
+        self.trees.contains_key(&kind)
+    }
+
+    /// Takes every document that `newer` has in place of this one's.
+    pub fn update(&mut self, newer: Self) {
+        self.trees.extend(newer.trees);
+        self.warnings.extend(newer.warnings);
+    }
+
+    pub fn text(&self, kind: Kind, path: &str) -> Option<&str> {
+        self.trees.get(&kind)?.get(path)?.text()
+    }
+
+    fn put(&mut self, kind: Kind, path: &str, node: Node) {
+        let tree =
+            self.trees.entry(kind).or_insert_with(|| Node { origin: node.origin.clone(), content: Content::Null });
+        // Where there is no slot the document has the wrong shape, which reading it reports.
+        if let Some(slot) = tree.slot(path) {
+            *slot = node;
+        }
+    }
+
+    fn put_unless_set(&mut self, kind: Kind, path: &str, node: Node) {
+        if self.trees.get(&kind).and_then(|tree| tree.get(path)).is_none() {
+            self.put(kind, path, node);
+        }
+    }
+
+    /// Sets the field at a dotted path. `source` is the flag or place that messages blame for the value.
+    pub fn set(&mut self, kind: Kind, path: &str, value: &Value, source: &str) {
+        self.put(kind, path, Node::from_value(value, &Origin::named(source)));
+    }
+
+    pub fn set_default(&mut self, kind: Kind, path: &str, value: &Value, source: &str) {
+        self.put_unless_set(kind, path, Node::from_value(value, &Origin::named(source)));
+    }
+
+    /// Takes one field from `stored` unless it is set here.
+    pub fn inherit(&mut self, stored: &Self, kind: Kind, path: &str) {
+        if let Some(node) = stored.trees.get(&kind).and_then(|tree| tree.get(path)) {
+            self.put_unless_set(kind, path, node.clone());
+        }
+    }
+
+    /// A message about a field, with the place where it was set.
+    pub(super) fn blame(&self, kind: Kind, path: &str, why: impl std::fmt::Display) -> String {
+        let origin =
+            self.trees.get(&kind).map_or_else(|| Origin::named(kind.word()), |tree| tree.nearest(path).origin.clone());
+        problem(&origin, path, why)
+    }
+
+    fn read<T: Field + Default>(&self, kind: Kind, findings: &mut Findings) -> T {
+        let mut reader = Reader::default();
+        let value = self.trees.get(&kind).and_then(|tree| T::read(tree, &mut reader));
+        findings.problems.extend(reader.problems);
+        for unknown in &reader.unknown {
+            match intended(kind, unknown) {
+                Some(fix) => findings.problems.push(problem(&unknown.origin, &unknown.path, fix)),
+                None => findings.warnings.push(problem(&unknown.origin, &unknown.path, "unknown field, ignored")),
+            }
+        }
+        value.unwrap_or_default()
+    }
+
+    /// Reads and checks what `init` uses. Returns it with the warnings.
+    pub fn configuration(&self) -> Result<(Configuration, Vec<String>)> {
+        let mut findings = Findings { problems: Vec::new(), warnings: self.warnings.clone() };
+        let init: InitConfig = self.read(Kind::Init, &mut findings);
+        let mut cluster: ClusterConfig = self.read(Kind::Cluster, &mut findings);
+        if cluster.etcd.external.is_none() {
+            cluster.etcd.local.get_or_insert_default();
+        }
+        let kubelet = passthrough::kubelet_overrides(&cluster, &self.read(Kind::Kubelet, &mut findings));
+        let kube_proxy = passthrough::kube_proxy_overrides(&cluster, &self.read(Kind::KubeProxy, &mut findings));
+        let configuration = Configuration { init, cluster, kubelet, kube_proxy };
+        let unreadable = findings.problems.len();
+        for (kind, path, why) in validate::mistakes(&configuration) {
+            // A field that could not be read has its default here, and has been reported already.
+            let place = self.blame(kind, &path, "");
+            if !findings.problems[..unreadable].iter().take(SHOWN).any(|problem| problem.starts_with(&place)) {
+                findings.problems.push(place + &why);
+            }
+        }
+        invalid(findings.problems).map(|()| (configuration, findings.warnings))
+    }
+}
+
+struct Findings {
+    problems: Vec<String>,
+    warnings: Vec<String>,
+}
+
+/// What an unknown key was most likely meant to be, if it is a known one misspelt or misplaced.
+fn intended(kind: Kind, unknown: &Unknown) -> Option<String> {
+    if let Some(meant) = closest(&unknown.key, unknown.siblings.iter().copied()) {
+        return Some(format!("unknown field; did you mean `{meant}`?"));
+    }
+    std::iter::once(kind).chain(Kind::ALL).find_map(|home| {
+        let is_home = |path: &String| path.rsplit('.').next().is_some_and(|key| key.eq_ignore_ascii_case(&unknown.key));
+        let places: Vec<_> = home.paths().into_iter().filter(is_home).collect();
+        (!places.is_empty()).then(|| format!("this field belongs in {home}, at `{}`", places.join("` or `")))
+    })
+}
+
+impl Configuration {
+    /// A file that gives this configuration again, but for secrets and what holds for one run only.
+    pub fn to_stored_yaml(&self) -> String {
+        let mut init = InitConfig { certificate_key: None, dry_run: false, ..self.init.clone() };
+        init.tokens.iter_mut().for_each(|entry| entry.token = None);
+        yaml::write_all([
+            Kind::Init.document(&init),
+            Kind::Cluster.document(&self.cluster),
+            Kind::Kubelet.document(&self.kubelet),
+            Kind::KubeProxy.document(&self.kube_proxy),
+        ])
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,100 @@
+//! Where every file lives, on a node or in a sandbox.
+
+use std::path::{Path, PathBuf};
+
+use super::cluster::ClusterConfig;
+use super::component::Component;
+
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub kubeconfigs: PathBuf,
+    pub manifests: PathBuf,
+    pub certificates: PathBuf,
+    pub kubelet: PathBuf,
+    /// Where etcd keeps its data, if it runs here.
+    pub etcd_data: Option<PathBuf>,
+    /// This program's own notes. On a node they are in the kubelet's folder, which `kubeadm reset` empties too.
+    pub state: PathBuf,
+}
+
+impl Layout {
+    pub fn new(cluster: &ClusterConfig, sandbox: Option<&Path>) -> Self {
+        let local = cluster.etcd.local.as_ref();
+        match sandbox {
+            None => Self {
+                kubeconfigs: "/etc/kubernetes".into(),
+                manifests: "/etc/kubernetes/manifests".into(),
+                certificates: PathBuf::from(&*cluster.certificates_dir),
+                kubelet: "/var/lib/kubelet".into(),
+                etcd_data: local.map(|etcd| PathBuf::from(&*etcd.data_dir)),
+                state: "/var/lib/kubelet/bootstrap".into(),
+            },
+            Some(root) => Self {
+                kubeconfigs: root.to_owned(),
+                manifests: root.join("manifests"),
+                certificates: root.join("pki"),
+                kubelet: root.join("kubelet"),
+                etcd_data: local.map(|_| root.join("etcd")),
+                state: root.join("state"),
+            },
+        }
+    }
+
+    /// The paths that hold before a configuration has been read.
+    pub fn standard(sandbox: Option<&Path>) -> Self {
+        let mut cluster = ClusterConfig::default();
+        cluster.etcd.local.get_or_insert_default();
+        Self::new(&cluster, sandbox)
+    }
+
+    pub fn kubeconfig(&self, name: &str) -> PathBuf {
+        self.kubeconfigs.join(format!("{name}.conf"))
+    }
+
+    pub fn manifest(&self, component: Component) -> PathBuf {
+        self.manifests.join(format!("{component}.yaml"))
+    }
+
+    pub fn certificate(&self, stem: &str) -> PathBuf {
+        self.certificates.join(format!("{stem}.crt"))
+    }
+
+    pub fn key(&self, stem: &str) -> PathBuf {
+        self.certificates.join(format!("{stem}.key"))
+    }
+
+    pub fn service_account_public_key(&self) -> PathBuf {
+        self.certificates.join("sa.pub")
+    }
+
+    /// The key of the uploaded certificates, kept beside the keys that it protects.
+    pub fn certificate_key(&self) -> PathBuf {
+        self.certificates.join("certificate-key")
+    }
+
+    pub fn kubelet_config(&self) -> PathBuf {
+        self.kubelet.join("config.yaml")
+    }
+
+    pub fn kubelet_instance_config(&self) -> PathBuf {
+        self.kubelet.join("instance-config.yaml")
+    }
+
+    pub fn kubelet_flags(&self) -> PathBuf {
+        self.kubelet.join("kubeadm-flags.env")
+    }
+
+    pub fn stored_config(&self) -> PathBuf {
+        self.state.join("config.yaml")
+    }
+
+    /// The digests of the manifests that this program wrote for a component.
+    pub fn manifest_digests(&self, component: Component) -> PathBuf {
+        self.state.join(format!("{component}.sha256"))
+    }
+
+    /// A sandbox's ports. This file is what makes a folder a sandbox.
+    pub fn sandbox_ports(&self) -> PathBuf {
+        self.state.join("sandbox-ports.json")
+    }
+}

@@ -1,0 +1,192 @@
+//! What is wanted of a node, with nothing left to detect.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::cluster::{ClusterConfig, DEFAULT_REPOSITORY, last_value};
+use super::component::Component;
+use super::documents::Configuration;
+use super::layout::Layout;
+use super::names::CriSocket;
+use super::net::Endpoint;
+use super::node::{DEFAULT_API_PORT, InitConfig};
+use super::patch::Patches;
+use super::release::{Release, Version};
+
+#[derive(Clone, Debug)]
+pub struct Spec {
+    pub config: Configuration,
+    /// What the node's cluster was set up with, if it has one.
+    pub running: Option<Configuration>,
+    pub version: Version,
+    pub release: &'static Release,
+    pub node_name: String,
+    pub address: IpAddr,
+    pub cri_socket: CriSocket,
+    pub ports: Ports,
+    pub layout: Layout,
+    pub patches: Patches,
+    pub machine: Machine,
+    pub sandbox: Option<SandboxSpec>,
+    pub options: RunOptions,
+}
+
+/// Facts about the machine that shape what is written.
+#[derive(Clone, Debug, Default)]
+pub struct Machine {
+    pub hostname: String,
+    /// The distribution's folders of trusted certificates that exist here.
+    pub trust_folders: Vec<&'static str>,
+    pub proxy_variables: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct SandboxSpec {
+    pub root: PathBuf,
+    /// The version of the `etcd` on PATH, which decides its flags.
+    pub etcd_version: Option<Version>,
+}
+
+/// Choices that hold for one run and are never stored.
+#[derive(Clone, Debug, Default)]
+pub struct RunOptions {
+    pub upload_certs: bool,
+    pub hide_token: bool,
+    pub hide_certificate_key: bool,
+    pub print_manifest: bool,
+    pub force: bool,
+    /// Use this kubeconfig as it is, in place of admin.conf and the node's own API server.
+    pub kubeconfig: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Ports {
+    pub api_server: u16,
+    pub controller_manager: u16,
+    pub scheduler: u16,
+    pub etcd_client: u16,
+    pub etcd_peer: u16,
+    pub etcd_metrics: u16,
+}
+
+impl Ports {
+    pub const STANDARD: Self = Self {
+        api_server: DEFAULT_API_PORT,
+        controller_manager: 10257,
+        scheduler: 10259,
+        etcd_client: 2379,
+        etcd_peer: 2380,
+        etcd_metrics: 2381,
+    };
+}
+
+impl Spec {
+    pub fn cluster(&self) -> &ClusterConfig {
+        &self.config.cluster
+    }
+
+    pub fn init(&self) -> &InitConfig {
+        &self.config.init
+    }
+
+    /// The name that the kubelet registers, which its own flag can override.
+    pub fn registered_name(&self) -> String {
+        last_value(&self.init().node.kubelet_args, "hostname-override").unwrap_or(&self.node_name).to_lowercase()
+    }
+
+    /// This node's API server, as kubeadm writes it into files.
+    pub fn local_endpoint(&self) -> Endpoint {
+        Endpoint::new(self.address, self.ports.api_server)
+    }
+
+    /// The address by which people and other nodes reach the cluster.
+    pub fn cluster_endpoint(&self) -> Endpoint {
+        match &self.cluster().endpoint {
+            Some(endpoint) if self.sandbox.is_none() => endpoint.or_port(self.ports.api_server),
+            _ => self.local_endpoint(),
+        }
+    }
+
+    /// The port that a component serves on, which its own flag can override.
+    pub fn port(&self, component: Component) -> u16 {
+        self.cluster().arg(component, "secure-port").and_then(|port| port.parse().ok()).unwrap_or(match component {
+            Component::Etcd => self.ports.etcd_client,
+            Component::ApiServer => self.ports.api_server,
+            Component::ControllerManager => self.ports.controller_manager,
+            Component::Scheduler => self.ports.scheduler,
+        })
+    }
+
+    /// Where this node's API server listens.
+    pub fn api_url(&self) -> String {
+        Endpoint::new(self.address, self.port(Component::ApiServer)).url()
+    }
+
+    fn etcd_tag(&self) -> &str {
+        self.cluster().etcd.local.as_ref().and_then(|etcd| etcd.image_tag.as_deref()).unwrap_or(self.release.etcd)
+    }
+
+    /// etcd's major and minor version. A tag that is not a version is taken for the release's own etcd.
+    pub fn etcd_version(&self) -> (u64, u64) {
+        let installed = self.sandbox.as_ref().and_then(|sandbox| sandbox.etcd_version.clone());
+        let tagged = |tag: &str| tag.split('@').next().and_then(Version::find_in);
+        let version = installed.or_else(|| tagged(self.etcd_tag())).or_else(|| tagged(self.release.etcd));
+        version.expect("the table of releases holds versions").major_minor()
+    }
+
+    fn kubernetes_image(&self, name: &str) -> String {
+        format!("{}/{name}:{}", self.cluster().image_repository, self.version.image_tag())
+    }
+
+    pub fn image(&self, component: Component) -> String {
+        match (component, &self.cluster().etcd.local) {
+            (Component::Etcd, Some(etcd)) => {
+                let repository = etcd.image_repository.as_ref().unwrap_or(&self.cluster().image_repository);
+                format!("{repository}/etcd:{}", self.etcd_tag())
+            }
+            _ => self.kubernetes_image(component.word()),
+        }
+    }
+
+    pub fn kube_proxy_image(&self) -> String {
+        self.kubernetes_image("kube-proxy")
+    }
+
+    pub fn pause_image(&self) -> String {
+        format!("{}/pause:{}", self.cluster().image_repository, self.release.pause)
+    }
+
+    pub fn coredns_image(&self) -> String {
+        let dns = &self.cluster().dns;
+        let repository = dns.image_repository.as_ref().unwrap_or(&self.cluster().image_repository);
+        // Only the default registry keeps CoreDNS in a folder of its own; mirrors are flat.
+        let folder = if &**repository == DEFAULT_REPOSITORY { "/coredns" } else { "" };
+        format!("{repository}{folder}/coredns:{}", dns.image_tag.as_deref().unwrap_or(self.release.coredns))
+    }
+
+    /// Every image that a control-plane node runs, in kubeadm's order.
+    pub fn images(&self) -> Vec<String> {
+        let cluster = self.cluster();
+        let mut images = Vec::from(
+            [Component::ApiServer, Component::ControllerManager, Component::Scheduler].map(|c| self.image(c)),
+        );
+        images.extend((!cluster.proxy.disabled).then(|| self.kube_proxy_image()));
+        images.extend((!cluster.dns.disabled).then(|| self.coredns_image()));
+        images.push(self.pause_image());
+        images.extend(cluster.etcd.local.as_ref().map(|_| self.image(Component::Etcd)));
+        images
+    }
+}
+
+/// Where distributions keep trusted certificates, besides /etc/ssl/certs.
+pub const TRUST_FOLDERS: [&str; 5] = [
+    "/etc/ca-certificates",
+    "/etc/pki/ca-trust",
+    "/etc/pki/tls/certs",
+    "/usr/local/share/ca-certificates",
+    "/usr/share/ca-certificates",
+];

@@ -1,0 +1,205 @@
+//! Checks that involve more than one field, or more than one run.
+
+use std::collections::BTreeSet;
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::cluster::{Arg, ClusterConfig, EnvVar, Mount};
+use super::component::Component;
+use super::documents::{Configuration, Kind};
+use super::node::{InitConfig, Registration, Usage};
+use super::release::Gate;
+
+/// A field's document and path, and what is wrong with it.
+type Mistake = (Kind, String, String);
+
+struct Checker {
+    kind: Kind,
+    mistakes: Vec<Mistake>,
+}
+
+impl Checker {
+    fn require(&mut self, holds: bool, path: impl ToString, why: impl ToString) {
+        if !holds {
+            self.mistakes.push((self.kind, path.to_string(), why.to_string()));
+        }
+    }
+
+    fn arguments(&mut self, path: &str, args: &[Arg]) {
+        for (index, arg) in args.iter().enumerate() {
+            self.require(!arg.name.is_empty(), format!("{path}.{index}.name"), "missing");
+            self.require(!arg.value.contains('\0'), format!("{path}.{index}.value"), "holds a NUL character");
+        }
+    }
+
+    fn extras(&mut self, path: &str, (args, mounts, envs): (&[Arg], &[Mount], &[EnvVar])) {
+        self.arguments(&format!("{path}.extraArgs"), args);
+        for (index, mount) in mounts.iter().enumerate() {
+            for (key, value) in
+                [("name", &*mount.name), ("hostPath", &mount.host_path), ("mountPath", &mount.mount_path)]
+            {
+                self.require(!value.is_empty(), format!("{path}.extraVolumes.{index}.{key}"), "missing");
+            }
+        }
+        for (index, env) in envs.iter().enumerate() {
+            let is_name = !env.name.is_empty() && env.name.chars().all(|c| c.is_ascii_graphic() && c != '=');
+            self.require(is_name, format!("{path}.extraEnvs.{index}.name"), "not the name of an environment variable");
+        }
+    }
+
+    fn registration(&mut self, node: &Registration) {
+        self.arguments("nodeRegistration.kubeletExtraArgs", &node.kubelet_args);
+        for (index, arg) in node.kubelet_args.iter().enumerate() {
+            let why = "the kubelet's environment file cannot hold a line break, quote or backslash";
+            let fits = !arg.value.contains(|c: char| c.is_control() || "'\"\\".contains(c));
+            self.require(fits, format!("nodeRegistration.kubeletExtraArgs.{index}.value"), why);
+        }
+        for (index, taint) in node.taints.iter().flatten().enumerate() {
+            self.require(!taint.key.is_empty(), format!("nodeRegistration.taints.{index}.key"), "missing");
+            self.require(taint.effect.is_some(), format!("nodeRegistration.taints.{index}.effect"), "missing");
+        }
+    }
+
+    fn init(&mut self, init: &InitConfig) {
+        self.registration(&init.node);
+        let mut ids = BTreeSet::new();
+        for (index, entry) in init.tokens.iter().enumerate() {
+            let at = |key| format!("bootstrapTokens.{index}.{key}");
+            self.require(
+                entry.token.as_ref().is_none_or(|token| ids.insert(token.id())),
+                at("token"),
+                "its id is used twice",
+            );
+            if !entry.expires.is_empty() {
+                self.require(entry.ttl.is_none(), at("expires"), "give either ttl or expires");
+                self.require(
+                    entry.expires.parse::<Timestamp>().is_ok(),
+                    at("expires"),
+                    "not a time such as 2030-01-31T12:00:00Z",
+                );
+            }
+            let usable = entry.groups.is_empty() || entry.usages().contains(&Usage::Authentication);
+            self.require(usable, at("groups"), "groups need the usage `authentication`");
+        }
+    }
+
+    fn networking(&mut self, cluster: &ClusterConfig) {
+        for subnet in cluster.networking.service_subnet.iter() {
+            let (path, bits) = ("networking.serviceSubnet", subnet.max_prefix_len() - subnet.prefix_len());
+            let mask = |bits| subnet.max_prefix_len() - bits;
+            self.require(
+                bits >= 4,
+                path,
+                format!("the subnet {subnet} has no room for the DNS address; use /{} or larger", mask(4)),
+            );
+            self.require(bits <= 20, path, format!("the subnet {subnet} is too large; use /{} or smaller", mask(20)));
+        }
+        let manager = |flag| cluster.arg(Component::ControllerManager, flag);
+        for subnet in cluster.networking.pod_subnet.iter().flat_map(|subnets| subnets.iter()) {
+            let (flag, default) = if subnet.addr().is_ipv4() {
+                ("node-cidr-mask-size-ipv4", 24)
+            } else {
+                ("node-cidr-mask-size-ipv6", 64)
+            };
+            let per_node =
+                manager(flag).or(manager("node-cidr-mask-size")).and_then(|size| size.parse().ok()).unwrap_or(default);
+            let fits = per_node >= subnet.prefix_len() && per_node - subnet.prefix_len() <= 16;
+            let why = format!(
+                "the subnet {subnet} cannot be split into 1 to 65536 ranges of /{per_node}, one for each node; \
+                 change it, or the controller manager's `{flag}`"
+            );
+            self.require(fits || manager("allocate-node-cidrs") == Some("false"), "networking.podSubnet", why);
+        }
+    }
+
+    fn cluster(&mut self, cluster: &ClusterConfig) {
+        if let Some(Err(why)) = cluster.version.as_ref().map(super::Version::release) {
+            self.require(false, "kubernetesVersion", why);
+        }
+        self.require(!cluster.name.contains(char::is_control), "clusterName", "holds a control character");
+        self.networking(cluster);
+        for (component, path) in
+            Component::ALL.into_iter().zip(["etcd.local", "apiServer", "controllerManager", "scheduler"])
+        {
+            self.extras(path, cluster.extras(component));
+        }
+        if let Some(external) = &cluster.etcd.external {
+            self.require(cluster.etcd.local.is_none(), "etcd.external", "give either etcd.local or etcd.external");
+            self.require(!external.endpoints.is_empty(), "etcd.external.endpoints", "missing");
+            self.require(
+                external.cert_file.is_some() == external.key_file.is_some(),
+                "etcd.external",
+                "give both certFile and keyFile",
+            );
+            self.require(external.cert_file.is_none() || external.ca_file.is_some(), "etcd.external.caFile", "missing");
+        }
+        self.require(
+            !cluster.gate(Gate::Rootless),
+            "featureGates.RootlessControlPlane",
+            "this deprecated gate is not supported",
+        );
+        self.require(
+            cluster.gate(Gate::WaitForAll),
+            "featureGates.WaitForAllControlPlaneComponents",
+            "cannot be turned off",
+        );
+        for (path, period) in
+            [("certificateValidityPeriod", cluster.leaf_validity), ("caCertificateValidityPeriod", cluster.ca_validity)]
+        {
+            self.require(!period.0.is_zero(), path, "must be longer than zero");
+        }
+    }
+}
+
+pub(super) fn mistakes(configuration: &Configuration) -> Vec<Mistake> {
+    let mut checker = Checker { kind: Kind::Init, mistakes: Vec::new() };
+    checker.init(&configuration.init);
+    checker.kind = Kind::Cluster;
+    checker.cluster(&configuration.cluster);
+    checker.mistakes
+}
+
+/// The differences between two configurations that a running cluster would not survive.
+pub fn breaking_changes(running: &Configuration, wanted: &Configuration) -> Vec<String> {
+    fn text(value: Option<impl ToString>) -> Option<String> {
+        value.map(|value| value.to_string())
+    }
+    type Getter = fn(&Configuration) -> Option<String>;
+    let fixed: [(&str, Getter, &str); 8] = [
+        ("kubernetesVersion", |c| text(c.cluster.version.as_ref()), "that is an upgrade"),
+        (
+            "networking.serviceSubnet",
+            |c| Some(subnets(&c.cluster.networking.service_subnet)),
+            "Services keep their addresses",
+        ),
+        ("networking.podSubnet", |c| c.cluster.networking.pod_subnet.as_ref().map(subnets), "Nodes keep their ranges"),
+        (
+            "networking.dnsDomain",
+            |c| text(Some(&c.cluster.networking.dns_domain)),
+            "pods and their tokens keep the old one",
+        ),
+        (
+            "certificatesDir",
+            |c| text(Some(c.cluster.certificates_dir.trim_end_matches('/'))),
+            "the cluster's keys are there",
+        ),
+        (
+            "etcd",
+            |c| {
+                text(Some(c.cluster.etcd.local.as_ref().map_or("external", |etcd| etcd.data_dir.trim_end_matches('/'))))
+            },
+            "the cluster's data is there",
+        ),
+        ("nodeRegistration.name", |c| text(c.init.node.name.as_ref()), "the Node and its etcd member are known by it"),
+        ("localAPIEndpoint.advertiseAddress", |c| text(c.init.api.address), "other nodes and etcd know this one by it"),
+    ];
+    let change = |(field, get, why): (&str, Getter, &str)| {
+        let (old, new) = (get(running)?, get(wanted).unwrap_or_else(|| "nothing".to_owned()));
+        (old != new).then(|| format!("{field} cannot change from {old} to {new} on a running cluster: {why}"))
+    };
+    fixed.into_iter().filter_map(change).collect()
+}
+
+fn subnets(subnets: &super::Subnets) -> String {
+    subnets.iter().map(|subnet| subnet.to_string()).collect::<Vec<_>>().join(",")
+}

@@ -1,0 +1,112 @@
+//! All YAML is read and written here, in the dialect that Kubernetes speaks: YAML 1.1.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_saphyr::{Options, UserMessageFormatter};
+
+/// The largest input that is read. Real configurations are under 20 KiB.
+pub const MAX_BYTES: usize = 4 << 20;
+
+/// Text that is not YAML, or not of the expected shape. It never quotes the input, which may hold keys.
+#[derive(Debug)]
+pub struct SyntaxError {
+    pub line: Option<u64>,
+    pub message: String,
+}
+
+impl std::fmt::Display for SyntaxError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl From<serde_saphyr::Error> for SyntaxError {
+    fn from(error: serde_saphyr::Error) -> Self {
+        let message = error.without_snippet().render_with_formatter(&UserMessageFormatter);
+        Self { line: error.location().map(|location| location.line()), message }
+    }
+}
+
+fn options() -> Options {
+    serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false }
+}
+
+/// The text of a file, without its byte-order mark.
+pub fn text(bytes: &[u8]) -> Result<&str, SyntaxError> {
+    let refuse = |message| SyntaxError { line: None, message };
+    if bytes.len() > MAX_BYTES {
+        return Err(refuse(format!("larger than the limit of {} MiB", MAX_BYTES >> 20)));
+    }
+    let text =
+        std::str::from_utf8(bytes).map_err(|error| refuse(format!("not UTF-8 text ({error}); save it as UTF-8")))?;
+    Ok(text.trim_start_matches('\u{feff}'))
+}
+
+pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, SyntaxError> {
+    Ok(serde_saphyr::from_str_with_options(text(bytes)?, options())?)
+}
+
+/// Every document of a stream but the empty ones.
+pub fn read_all<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, SyntaxError> {
+    Ok(serde_saphyr::from_str_multiple_with_options(text, options())?)
+}
+
+pub fn write(value: &impl Serialize) -> String {
+    let options = serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX };
+    serde_saphyr::to_string_with_options(value, options).expect("maps, lists and scalars can be written as YAML")
+}
+
+pub fn write_all<T: Serialize>(values: impl IntoIterator<Item = T>) -> String {
+    values.into_iter().map(|value| write(&value)).collect::<Vec<_>>().join("---\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn scalars_are_read_as_kubernetes_reads_them() {
+        let value: Value =
+            read(b"\xef\xbb\xbfa: yes\r\nb: 0644\r\nc: 10_000\r\nd: &d {e: off}\r\nf: {<<: *d}\r\n").unwrap();
+        assert_eq!(value, json!({"a": true, "b": 420, "c": 10000, "d": {"e": false}, "f": {"e": false}}));
+    }
+
+    #[test]
+    fn words_that_yaml_1_1_takes_for_other_types_are_quoted() {
+        for word in ["yes", "No", "on", "OFF", "y", "n", "0644", "1_000", "1e6", "12:30", "~", "2025-01-15", ""] {
+            let written = write(&json!({"k": word}));
+            assert!(written.contains(['"', '\'']), "{written}");
+        }
+    }
+
+    #[test]
+    fn any_text_survives_both_this_reader_and_an_independent_one() {
+        let pieces = [
+            " ", "  ", "\n", "\r", "\t", ":", ": ", "#", " #", "-", "- ", "---", "...", "'", "\"", "\\", "{", "[", "&",
+            "*", "!", "|", ">", "%", "@", "`", "?", ",", "<<", "=", "a", "0", "yes", "null", "é", "\u{85}", "\u{2028}",
+            "\u{feff}", "\u{1}",
+        ];
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..5000 {
+            let text: String = (0..random.usize(0..7)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let value = json!({"list": [text, {"nested": text}], text.clone(): text});
+            let written = write(&value);
+            assert_eq!(read::<Value>(written.as_bytes()).ok().as_ref(), Some(&value), "{written}");
+            assert_eq!(serde_yaml::from_str::<Value>(&written).ok().as_ref(), Some(&value), "{written}");
+        }
+    }
+
+    #[test]
+    fn long_lines_are_not_folded() {
+        assert_eq!(write(&json!({"k": "word ".repeat(50) + "end"})).lines().count(), 1);
+    }
+
+    #[test]
+    fn an_error_does_not_quote_its_surroundings() {
+        let error = read::<Value>(b"token: abcdef.0123456789abcdef\n\tbad: 1\n").unwrap_err();
+        assert_eq!(error.line, Some(2));
+        assert!(!error.message.contains("0123456789"), "{error}");
+    }
+}

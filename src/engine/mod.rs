@@ -1,0 +1,19 @@
+//! Runs phases: which, in what order, and the context through which all their effects go.
+
+mod context;
+mod diff;
+mod event;
+mod file;
+mod objects;
+mod phase;
+pub mod resolve;
+mod runner;
+mod stored;
+
+pub use context::{Context, Effects};
+pub use diff::unified as diff;
+pub use event::{Action, Change, Event, JoinCommand, Sink};
+pub use file::File;
+pub use objects::Objects;
+pub use phase::{Phase, Selection};
+pub use runner::run;

@@ -1,0 +1,219 @@
+//! The cluster's objects as effects.
+
+use std::path::Path;
+use std::time::Duration;
+
+use futures::future::join_all;
+use kube::api::ListParams;
+use serde_json::Value;
+
+use super::{Action, Context, Effects, Event, diff};
+use crate::cluster::{Api, ObjectRef, Route, admin_binding};
+use crate::config::{GoDuration, yaml};
+use crate::error::{Code, Error, Result};
+use crate::render::rbac;
+use crate::retry::Patience;
+
+/// The binding is made for whichever phase needs it first, so it is reported under a name of its own.
+const BINDING_PHASE: &str = "admin-binding";
+
+pub struct Objects<'a> {
+    effects: &'a Effects,
+    /// Nothing in a dry run with no server to ask: the cluster is then taken to be empty.
+    api: Option<Api>,
+}
+
+impl Effects {
+    /// A client for a kubeconfig file that has to exist.
+    pub fn client(&self, path: &Path, route: Route) -> Result<Api> {
+        let missing = || Error::new(Code::BadKubeconfig, format!("{} is missing", path.display()));
+        Api::from_file(path, route, |file| self.read(file))?.ok_or_else(missing)
+    }
+
+    pub fn objects(&self, api: Option<Api>) -> Objects<'_> {
+        Objects { effects: self, api }
+    }
+}
+
+impl Context {
+    /// Waits until this node's API server says that it is ready. Returns false where a dry run cannot.
+    pub async fn api_server_ready(&self, timeout: GoDuration) -> Result<bool> {
+        let url = self.spec().api_url();
+        let remake = |error: Error| error.hint("make it with `bootstrap init phase kubeconfig admin`");
+        let api = self.client(&self.layout().kubeconfig("admin"), Route::Local(&url)).map_err(remake)?;
+        let probe = async || api.fetch("/readyz").await.map_err(Error::pending);
+        Ok(self.wait(format!("the API server at {url}"), timeout, probe).await?.is_some())
+    }
+
+    async fn connect_as_admin(&self) -> Result<Option<Api>> {
+        let (spec, layout) = (self.spec(), self.layout());
+        let (timeout, url) = (spec.init().timeouts.api_call, spec.api_url());
+        if let Some(path) = &spec.options.kubeconfig {
+            return Ok(Some(self.client(path, Route::AsWritten)?.patient_for(timeout.0)));
+        }
+        let created =
+            || self.emit(Event::Changed(self.change(ObjectRef::of(&rbac::admin_binding()), Action::Created, "")));
+        // A server that is still loading its RBAC rules refuses admin.conf, which would look like revocation.
+        if !self.api_server_ready(timeout).await? {
+            if spec.running.is_some() {
+                self.warn("the API server is not running, so its objects are listed as if they were missing");
+            }
+            created();
+            return Ok(None);
+        }
+        let request = admin_binding::Request {
+            admin: &layout.kubeconfig("admin"),
+            super_admin: &layout.kubeconfig("super-admin"),
+            open: &|path| Api::from_file(path, Route::Local(&url), |file| self.read(file)),
+            patience: Patience { interval: Duration::from_millis(25), timeout: timeout.0 },
+            dry_run: self.is_dry(),
+        };
+        let outcome = request.ensure().await?;
+        outcome.created.then(created);
+        Ok(Some(outcome.client.patient_for(timeout.0)))
+    }
+
+    /// The cluster, through this node's API server, once admin.conf has its rights there.
+    pub async fn cluster(&self) -> Result<Objects<'_>> {
+        let api =
+            self.run.admin.get_or_try_init(async || self.in_phase(BINDING_PHASE).connect_as_admin().await).await?;
+        Ok(self.objects(api.clone()))
+    }
+}
+
+/// An object without what the server keeps for itself.
+fn essence(object: &Value) -> Value {
+    let mut object = object.clone();
+    if let Some(fields) = object.as_object_mut() {
+        fields.remove("status");
+    }
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|key, _| {
+            !["managedFields", "resourceVersion", "generation", "uid", "creationTimestamp"].contains(&key.as_str())
+        });
+    }
+    object
+}
+
+impl Objects<'_> {
+    pub async fn get(&self, id: &ObjectRef) -> Result<Option<Value>> {
+        let planned = self.effects.run.plan.as_ref().and_then(|plan| plan.borrow().objects.get(id).cloned());
+        match (planned, &self.api) {
+            (None, Some(api)) => api.get(id).await,
+            (planned, _) => Ok(planned),
+        }
+    }
+
+    /// The objects of `collection`'s kind and namespace with this `type`, as Secrets have.
+    pub async fn of_type(&self, collection: &ObjectRef, kind: &str) -> Result<Vec<Value>> {
+        let mut found = match &self.api {
+            Some(api) => api.list(collection, &ListParams::default().fields(&format!("type={kind}"))).await?,
+            None => Vec::new(),
+        };
+        if let Some(plan) = &self.effects.run.plan {
+            for planned in plan.borrow().objects.values().filter(|object| object["type"] == kind) {
+                found.retain(|object| object["metadata"]["name"] != planned["metadata"]["name"]);
+                found.push(planned.clone());
+            }
+        }
+        Ok(found)
+    }
+
+    fn report(&self, id: &ObjectRef, old: Option<&Value>, new: &Value, reason: &str) {
+        let mut change = self.effects.change(id, if old.is_some() { Action::Updated } else { Action::Created }, reason);
+        let text = |object| yaml::write(&essence(object));
+        change.diff = (id.kind != "Secret").then(|| diff(&old.map(text).unwrap_or_default(), &text(new)));
+        if let Some(plan) = &self.effects.run.plan {
+            plan.borrow_mut().objects.insert(id.clone(), new.clone());
+        }
+        self.effects.emit(Event::Changed(change));
+    }
+
+    /// Makes the object's fields what `wanted` says, and returns it. The server decides whether that would
+    /// change anything, so that an object that is already right is not written.
+    pub async fn ensure(&self, wanted: &Value) -> Result<Value> {
+        let (id, dry_run) = (ObjectRef::of(wanted), self.effects.is_dry());
+        let (live, Some(api)) = (self.get(&id).await?, &self.api) else {
+            self.report(&id, None, wanted, "");
+            return Ok(wanted.clone());
+        };
+        let (result, reason) = match &live {
+            None => (api.apply(wanted, dry_run).await?, ""),
+            Some(live) if live["roleRef"] != wanted["roleRef"] => {
+                api.delete(&id, dry_run).await?;
+                (
+                    if dry_run { wanted.clone() } else { api.apply(wanted, false).await? },
+                    "recreated, because a roleRef cannot change",
+                )
+            }
+            Some(_) => match self.preview(api, &id, wanted, live.clone()).await? {
+                Preview::Same(live) => return Ok(live),
+                Preview::Differs(result) if dry_run => (result, ""),
+                Preview::Differs(_) => (api.apply(wanted, false).await?, ""),
+            },
+        };
+        self.report(&id, live.as_ref(), &result, reason);
+        Ok(result)
+    }
+
+    async fn preview(&self, api: &Api, id: &ObjectRef, wanted: &Value, mut live: Option<Value>) -> Result<Preview> {
+        let version = |object: &Value| object["metadata"]["resourceVersion"].clone();
+        // A controller's write between the two reads is no difference of ours, so they are repeated.
+        for _ in 0..5 {
+            let result = api.apply(wanted, true).await?;
+            match live {
+                Some(live) if essence(&live) == essence(&result) => {
+                    self.effects.detail(format!("{id} is up to date"));
+                    return Ok(Preview::Same(live));
+                }
+                Some(live) if version(&live) != version(&result) => {}
+                _ => return Ok(Preview::Differs(result)),
+            }
+            live = api.get(id).await?;
+        }
+        api.apply(wanted, true).await.map(Preview::Differs)
+    }
+
+    /// Ensures objects side by side. One that fails does not hide the others.
+    pub async fn ensure_all(&self, wanted: impl IntoIterator<Item = Value>) -> Result<()> {
+        let results = join_all(wanted.into_iter().map(async |object| self.ensure(&object).await)).await;
+        Error::all(results.into_iter().filter_map(Result::err))
+    }
+
+    /// Changes part of an object that others write too, waiting for it to appear. `edit` gives a merge patch.
+    pub async fn amend(
+        &self,
+        id: &ObjectRef,
+        timeout: GoDuration,
+        reason: &str,
+        edit: impl Fn(&Value) -> Value,
+    ) -> Result<()> {
+        let patched = |live: &Value| {
+            let mut result = live.clone();
+            json_patch::merge(&mut result, &edit(live));
+            result
+        };
+        let attempt = async || {
+            let live = self.get(id).await?.ok_or_else(|| Error::pending("it does not exist"))?;
+            let result = patched(&live);
+            if let Some(api) = self.api.as_ref().filter(|_| result != live && !self.effects.is_dry()) {
+                let mut patch = edit(&live);
+                patch["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+                api.patch(id, &patch, false).await?.ok_or_else(|| Error::pending("others keep changing it"))?;
+            }
+            Ok((live, result))
+        };
+        let blank = serde_json::json!({});
+        let (live, result) =
+            self.effects.wait(id, timeout, attempt).await?.unwrap_or_else(|| (blank.clone(), patched(&blank)));
+        if result != live {
+            self.report(id, Some(&live), &result, reason);
+        }
+        Ok(())
+    }
+}
+
+enum Preview {
+    Same(Value),
+    Differs(Value),
+}

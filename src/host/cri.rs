@@ -1,0 +1,126 @@
+//! The container runtime, through the CRI.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tonic::transport::{Channel, Endpoint};
+
+use crate::config::{Component, CriSocket};
+use crate::error::{Code, Error, Result};
+use crate::grpc::{self, messages};
+use crate::render::SYSTEM;
+
+const DEADLINE: Duration = Duration::from_secs(15);
+const PULL_DEADLINE: Duration = Duration::from_secs(30 * 60);
+pub const RUNNING: i32 = 1;
+pub const EXITED: i32 = 2;
+
+// The parts of `runtime.v1` that are used.
+messages! {
+    Empty {}
+    Id { 1 [string] id: String, }
+    StatusResponse { 1 [message, optional] status: Option<RuntimeStatus>, }
+    RuntimeStatus { 1 [message, repeated] conditions: Vec<Condition>, }
+    Condition { 1 [string] kind: String, 2 [bool] holds: bool, 4 [string] message: String, }
+    ListContainersRequest { 1 [message, optional] filter: Option<ContainerFilter>, }
+    ContainerFilter { 4 [map = "string, string"] labels: HashMap<String, String>, }
+    ListContainersResponse { 1 [message, repeated] containers: Vec<Container>, }
+    Container { 1 [string] id: String, 7 [int64] created_at: i64, 8 [map = "string, string"] labels: HashMap<String, String>, }
+    ContainerStatusResponse { 1 [message, optional] status: Option<ContainerStatus>, }
+    ContainerStatus {
+        1 [string] id: String,
+        2 [message, optional] metadata: Option<ContainerMetadata>,
+        3 [int32] state: i32,
+        4 [int64] created_at: i64,
+        7 [int32] exit_code: i32,
+        11 [string] message: String,
+        15 [string] log_path: String,
+    }
+    ContainerMetadata { 2 [uint32] attempt: u32, }
+    StopContainerRequest { 1 [string] id: String, 2 [int64] grace_seconds: i64, }
+    ImageRequest { 1 [message, optional] image: Option<Id>, }
+    ImageStatusResponse { 1 [message, optional] image: Option<Id>, }
+}
+
+pub struct Runtime {
+    socket: CriSocket,
+    channel: Channel,
+}
+
+impl Runtime {
+    /// Connects at the first call.
+    pub fn new(socket: &CriSocket) -> Self {
+        let endpoint = Endpoint::from_shared(socket.to_string()).expect("any unix:// address is an endpoint");
+        Self { socket: socket.clone(), channel: endpoint.connect_lazy() }
+    }
+
+    async fn call<Q: prost::Message + 'static, A: prost::Message + Default + 'static>(
+        &self,
+        method: &str,
+        request: Q,
+        deadline: Duration,
+    ) -> Result<A> {
+        grpc::call(&self.channel, format!("/runtime.v1.{method}"), request, deadline).await.map_err(|status| {
+            let message = match status.code() {
+                tonic::Code::Unimplemented => {
+                    "its CRI plugin is turned off (containerd: remove `cri` from `disabled_plugins`)".to_owned()
+                }
+                _ => grpc::cause(&status),
+            };
+            Error::new(Code::RuntimeFailed, format!("the container runtime at {}: {message}", self.socket))
+        })
+    }
+
+    pub async fn check_ready(&self) -> Result<()> {
+        let answer: StatusResponse = self.call("RuntimeService/Status", Empty {}, DEADLINE).await?;
+        let mut conditions = answer.status.into_iter().flat_map(|status| status.conditions);
+        match conditions.find(|condition| condition.kind == "RuntimeReady" && !condition.holds) {
+            Some(condition) => Err(Error::new(
+                Code::RuntimeFailed,
+                format!("the container runtime is not ready: {}", condition.message),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn image(name: &str) -> ImageRequest {
+        ImageRequest { image: Some(Id { id: name.to_owned() }) }
+    }
+
+    pub async fn has_image(&self, name: &str) -> Result<bool> {
+        let answer: ImageStatusResponse = self.call("ImageService/ImageStatus", Self::image(name), DEADLINE).await?;
+        Ok(answer.image.is_some())
+    }
+
+    pub async fn pull(&self, name: &str) -> Result<()> {
+        self.call::<_, Empty>("ImageService/PullImage", Self::image(name), PULL_DEADLINE).await.map(drop)
+    }
+
+    /// The newest container of a component's static pod.
+    pub async fn latest(&self, component: Component) -> Result<Option<ContainerStatus>> {
+        let labels = [("io.kubernetes.container.name", component.word()), ("io.kubernetes.pod.namespace", SYSTEM)];
+        let filter =
+            Some(ContainerFilter { labels: labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into() });
+        let answer: ListContainersResponse =
+            self.call("RuntimeService/ListContainers", ListContainersRequest { filter }, DEADLINE).await?;
+        let in_its_pod = |container: &Container| {
+            container.labels.get("io.kubernetes.pod.name").is_some_and(|pod| pod.starts_with(component.word()))
+        };
+        let Some(newest) =
+            answer.containers.into_iter().filter(in_its_pod).max_by_key(|container| container.created_at)
+        else {
+            return Ok(None);
+        };
+        // It may have been collected since it was listed.
+        let status: Result<ContainerStatusResponse> =
+            self.call("RuntimeService/ContainerStatus", Id { id: newest.id }, DEADLINE).await;
+        Ok(status.ok().and_then(|answer| answer.status))
+    }
+
+    pub async fn stop_container(&self, id: &str) -> Result<()> {
+        let request = StopContainerRequest { id: id.to_owned(), grace_seconds: 30 };
+        self.call::<_, Empty>("RuntimeService/StopContainer", request, DEADLINE + Duration::from_secs(30))
+            .await
+            .map(drop)
+    }
+}

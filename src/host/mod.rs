@@ -1,0 +1,17 @@
+//! This machine: its files, services, container runtime and, in a sandbox, plain processes.
+
+mod cri;
+pub mod files;
+mod lock;
+mod logs;
+pub mod machine;
+mod processes;
+mod program;
+pub mod sandbox;
+mod supervisor;
+pub mod systemd;
+
+pub use cri::Runtime;
+pub use lock::Lock;
+pub use processes::Processes;
+pub use supervisor::Supervisor;

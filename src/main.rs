@@ -1,0 +1,5 @@
+//! The `bootstrap` command.
+
+fn main() -> std::process::ExitCode {
+    bootstrap::main()
+}

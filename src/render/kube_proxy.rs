@@ -1,0 +1,81 @@
+//! The kube-proxy add-on.
+
+use serde_json::{Value, json};
+
+use super::{SYSTEM, config_map, pod, rbac, service_account, stored};
+use crate::config::{NODE_TOKEN_GROUP, Spec, kube_proxy_config, yaml};
+
+const NAME: &str = "kube-proxy";
+const CREDENTIALS: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+fn configuration(spec: &Spec) -> Value {
+    let server =
+        json!({"server": spec.cluster_endpoint().url(), "certificate-authority": format!("{CREDENTIALS}/ca.crt")});
+    let kubeconfig = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{"name": "default", "cluster": server}],
+        "users": [{"name": "default", "user": {"tokenFile": format!("{CREDENTIALS}/token")}}],
+        "contexts": [{"name": "default", "context": {"cluster": "default", "namespace": "default", "user": "default"}}],
+        "current-context": "default",
+    });
+    let settings = kube_proxy_config(spec.cluster(), &spec.config.kube_proxy);
+    let mut map = config_map(
+        SYSTEM,
+        NAME,
+        json!({"config.conf": yaml::write(&settings), "kubeconfig.conf": yaml::write(&kubeconfig)}),
+    );
+    map["metadata"]["labels"] = json!({"app": NAME});
+    stored::signed_unless_customised(map, &spec.config.kube_proxy)
+}
+
+fn daemon_set(spec: &Spec) -> Value {
+    let labels = json!({"k8s-app": NAME});
+    let node_name = json!({"name": "NODE_NAME", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}});
+    let env = [vec![node_name], pod::environment(Some(spec), &[])].concat();
+    json!({
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {"name": NAME, "namespace": SYSTEM, "labels": labels},
+        "spec": {
+            "selector": {"matchLabels": labels},
+            "updateStrategy": {"type": "RollingUpdate"},
+            "template": {
+                "metadata": {"labels": labels},
+                "spec": {
+                    "containers": [{
+                        "name": NAME,
+                        "image": spec.kube_proxy_image(),
+                        "imagePullPolicy": "IfNotPresent",
+                        "command": ["/usr/local/bin/kube-proxy", "--config=/var/lib/kube-proxy/config.conf", "--hostname-override=$(NODE_NAME)"],
+                        "env": env,
+                        "securityContext": {"privileged": true},
+                        "volumeMounts": [
+                            {"name": NAME, "mountPath": "/var/lib/kube-proxy"},
+                            {"name": "xtables-lock", "mountPath": "/run/xtables.lock"},
+                            {"name": "lib-modules", "mountPath": "/lib/modules", "readOnly": true},
+                        ],
+                    }],
+                    "hostNetwork": true,
+                    "nodeSelector": {"kubernetes.io/os": "linux"},
+                    "priorityClassName": "system-node-critical",
+                    "serviceAccountName": NAME,
+                    "tolerations": [{"operator": "Exists"}],
+                    "volumes": [
+                        {"name": NAME, "configMap": {"name": NAME}},
+                        {"name": "xtables-lock", "hostPath": {"path": "/run/xtables.lock", "type": "FileOrCreate"}},
+                        {"name": "lib-modules", "hostPath": {"path": "/lib/modules"}},
+                    ],
+                },
+            },
+        },
+    })
+}
+
+/// What the pods need, and then the DaemonSet.
+pub fn objects(spec: &Spec) -> (Vec<Value>, Value) {
+    let proxier = rbac::cluster_binding("kubeadm:node-proxier", "system:node-proxier", rbac::service_account(NAME));
+    let mut support = vec![configuration(spec), service_account(NAME), proxier];
+    support.extend(rbac::readers(NAME, (SYSTEM, "configmaps", NAME), &[rbac::group(NODE_TOKEN_GROUP)]));
+    (support, daemon_set(spec))
+}

@@ -1,0 +1,75 @@
+//! The kubelet's files.
+
+use serde_json::{Value, json};
+
+use super::arguments::Flags;
+use crate::config::{Endpoint, Gate, PatchTarget, Spec, kubelet_config, overlay, yaml};
+use crate::error::Result;
+
+const FLAGS_VARIABLE: &str = "KUBELET_KUBEADM_ARGS";
+
+/// Whether the runtime's socket goes into the configuration rather than a flag.
+pub fn has_instance_config(spec: &Spec) -> bool {
+    spec.cluster().gate(Gate::NodeLocalCriSocket)
+}
+
+pub fn instance_config(spec: &Spec) -> Value {
+    json!({"containerRuntimeEndpoint": spec.cri_socket})
+}
+
+/// The cluster's kubelet configuration, adapted to this node and patched.
+pub fn config(spec: &Spec, uses_systemd_resolved: bool) -> Result<Value> {
+    let mut config = kubelet_config(spec.cluster(), &spec.config.kubelet);
+    // /etc/resolv.conf then names a loopback resolver, which would send CoreDNS round in circles.
+    if uses_systemd_resolved && config["resolvConf"].is_null() {
+        config["resolvConf"] = "/run/systemd/resolve/resolv.conf".into();
+    }
+    let mut config = spec.patches.apply(PatchTarget::Kubelet, config)?;
+    if has_instance_config(spec) {
+        overlay(&mut config, &instance_config(spec));
+    }
+    Ok(config)
+}
+
+/// The environment file that the kubelet's unit reads.
+pub fn flags_file(spec: &Spec) -> String {
+    let mut flags = Flags::default();
+    flags.set("pod-infra-container-image", spec.pause_image());
+    if !has_instance_config(spec) {
+        flags.set("container-runtime-endpoint", &spec.cri_socket);
+    }
+    if spec.registered_name() != spec.machine.hostname {
+        flags.set("hostname-override", spec.registered_name());
+    }
+    // systemd splits the variable at spaces, but not inside quotes.
+    let quote = |word: String| if word.contains(' ') { format!("'{word}'") } else { word };
+    let words: Vec<_> = flags.with(&spec.init().node.kubelet_args).into_iter().map(quote).collect();
+    format!("{FLAGS_VARIABLE}=\"{}\"\n", words.join(" "))
+}
+
+/// The flags in an environment file that kubeadm wrote, by name and value.
+pub fn flags_in(file: &str) -> Vec<(&str, &str)> {
+    let value = file.lines().find_map(|line| line.strip_prefix(FLAGS_VARIABLE)?.strip_prefix('=')).unwrap_or_default();
+    value
+        .trim()
+        .trim_matches('"')
+        .split_whitespace()
+        .filter_map(|word| word.strip_prefix("--")?.split_once('='))
+        .collect()
+}
+
+/// Where the kubelet with this configuration reports its health, unless that is turned off.
+pub fn health_url(spec: &Spec, config: &[u8]) -> Option<String> {
+    let config: Value = yaml::read(config).ok()?;
+    let flag = |name| crate::config::last_value(&spec.init().node.kubelet_args, name);
+    let port =
+        flag("healthz-port").and_then(|port| port.parse().ok()).or(config["healthzPort"].as_u64()).unwrap_or(10248);
+    let host = match flag("healthz-bind-address").or(config["healthzBindAddress"].as_str()) {
+        None | Some("0.0.0.0" | "::") => "127.0.0.1",
+        Some(host) => host,
+    };
+    u16::try_from(port)
+        .ok()
+        .filter(|port| *port != 0)
+        .map(|port| format!("http://{}/healthz", Endpoint::new(host, port)))
+}

@@ -1,0 +1,215 @@
+//! Static pods: making them, reading them, and telling whether two mean the same.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+pub use super::arguments::{Surroundings, etcd_client_url};
+use super::{SYSTEM, arguments, items, mounts};
+use crate::config::{Component, Endpoint, EnvVar, PatchTarget, Spec, loopback_for};
+use crate::error::Result;
+
+pub const API_ENDPOINT_ANNOTATION: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
+pub const ETCD_URLS_ANNOTATION: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
+
+/// The user's variables by name, over the proxy variables of the machine, if one is given.
+pub(super) fn environment(proxied: Option<&Spec>, extra: &[EnvVar]) -> Vec<Value> {
+    let defaulted = |env: &EnvVar| {
+        let mut env = json!(env);
+        if let Some(field) = env.pointer_mut("/valueFrom/fieldRef").and_then(Value::as_object_mut) {
+            field.entry("apiVersion").or_insert("v1".into());
+        }
+        env
+    };
+    let proxies = proxied
+        .into_iter()
+        .flat_map(|spec| &spec.machine.proxy_variables)
+        .map(|(name, value)| (name, json!({"name": name, "value": value})));
+    proxies
+        .chain(extra.iter().map(|env| (&env.name, defaulted(env))))
+        .collect::<BTreeMap<_, _>>()
+        .into_values()
+        .collect()
+}
+
+struct ProbeTarget {
+    scheme: &'static str,
+    host: String,
+    port: u16,
+}
+
+impl ProbeTarget {
+    /// The first of etcd's metrics listeners.
+    fn of_etcd(urls: &str) -> Option<Self> {
+        let url: http::Uri = urls.split(',').next()?.parse().ok()?;
+        let scheme = if url.scheme_str() == Some("https") { "HTTPS" } else { "HTTP" };
+        Some(Self { scheme, host: url.host()?.trim_matches(['[', ']']).to_owned(), port: url.port_u16()? })
+    }
+
+    fn new(spec: &Spec, component: Component) -> Self {
+        let arg = |name| spec.cluster().arg(component, name);
+        let https = |host: String, port| Self { scheme: "HTTPS", host, port };
+        let mut target = match component {
+            Component::Etcd => arg("listen-metrics-urls").and_then(Self::of_etcd).unwrap_or_else(|| Self {
+                scheme: "HTTP",
+                host: loopback_for(spec.address).to_string(),
+                port: spec.ports.etcd_metrics,
+            }),
+            Component::ApiServer => https(spec.address.to_string(), spec.ports.api_server),
+            Component::ControllerManager => {
+                https(arg("bind-address").unwrap_or("127.0.0.1").to_owned(), spec.ports.controller_manager)
+            }
+            Component::Scheduler => https(arg("bind-address").unwrap_or("127.0.0.1").to_owned(), spec.ports.scheduler),
+        };
+        // Without a host, the kubelet probes the node's own address.
+        if component != Component::Etcd && target.host.parse().is_ok_and(|host: IpAddr| host.is_unspecified()) {
+            target.host.clear();
+        }
+        target
+    }
+
+    fn probe(&self, path: &str, delay: u32, period: u32, failures: u64) -> Value {
+        json!({
+            "httpGet": {"scheme": self.scheme, "host": self.host, "port": "probe-port", "path": path},
+            "initialDelaySeconds": delay, "periodSeconds": period, "timeoutSeconds": 15, "failureThreshold": failures,
+        })
+    }
+}
+
+/// The paths for the liveness, readiness and start-up probes.
+fn probe_paths(spec: &Spec, component: Component) -> (&'static str, Option<&'static str>, &'static str) {
+    match component {
+        Component::Etcd if spec.etcd_version() < (3, 5) => ("/health", Some("/health"), "/health"),
+        Component::Etcd => ("/livez", Some("/readyz"), "/readyz"),
+        Component::ApiServer | Component::Scheduler => ("/livez", Some("/readyz"), "/livez"),
+        Component::ControllerManager => ("/healthz", None, "/healthz"),
+    }
+}
+
+/// The component's manifest, with the user's patches applied.
+pub fn manifest(spec: &Spec, component: Component, surroundings: &Surroundings) -> Result<Value> {
+    let (volumes, volume_mounts) = mounts::for_pod(spec, component);
+    let (target, (live, ready, started)) = (ProbeTarget::new(spec, component), probe_paths(spec, component));
+    let extra_envs = spec.cluster().extras(component).2;
+    let (requests, annotations) = match component {
+        Component::Etcd => {
+            (json!({"cpu": "100m", "memory": "100Mi"}), json!({ETCD_URLS_ANNOTATION: etcd_client_url(spec)}))
+        }
+        Component::ApiServer => (json!({"cpu": "250m"}), json!({API_ENDPOINT_ANNOTATION: spec.local_endpoint()})),
+        Component::ControllerManager => (json!({"cpu": "200m"}), Value::Null),
+        Component::Scheduler => (json!({"cpu": "100m"}), Value::Null),
+    };
+    let start_up_periods = spec.init().timeouts.component_health.0.as_secs().div_ceil(10);
+    let mut pod = json!({
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": component, "namespace": SYSTEM, "annotations": annotations,
+            "labels": {"component": component, "tier": "control-plane"},
+        },
+        "spec": {
+            "containers": [{
+                "name": component,
+                "image": spec.image(component),
+                "imagePullPolicy": "IfNotPresent",
+                "command": arguments::command(spec, component, surroundings),
+                "env": environment((component != Component::Etcd).then_some(spec), extra_envs),
+                "ports": [{"name": "probe-port", "containerPort": target.port, "protocol": "TCP"}],
+                "livenessProbe": target.probe(live, 10, 10, 8),
+                "readinessProbe": ready.map(|path| target.probe(path, 0, 1, 3)),
+                "startupProbe": target.probe(started, 10, 10, start_up_periods),
+                "resources": {"requests": requests},
+                "volumeMounts": volume_mounts,
+            }],
+            "hostNetwork": true,
+            "priority": 2_000_001_000,
+            "priorityClassName": "system-node-critical",
+            "securityContext": {"seccompProfile": {"type": "RuntimeDefault"}},
+            "volumes": volumes,
+        },
+    });
+    drop_unset(&mut pod);
+    spec.patches.apply(PatchTarget::Pod(component), pod)
+}
+
+/// Removes the fields that Go would not write.
+fn drop_unset(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_unset),
+        Value::Object(fields) => fields.retain(|key, field| {
+            drop_unset(field);
+            match field {
+                Value::Null => false,
+                Value::Array(items) => !items.is_empty(),
+                _ => !(*field == "" && key == "host" || *field == 0 && key == "initialDelaySeconds"),
+            }
+        }),
+        _ => {}
+    }
+}
+
+/// The container that runs the component. A patch may have put others in front of it.
+pub fn container(pod: &Value) -> &Value {
+    let containers = &pod["spec"]["containers"];
+    items(containers).iter().find(|container| container["name"] == pod["metadata"]["name"]).unwrap_or(&containers[0])
+}
+
+/// The program and its arguments.
+pub fn command_line(pod: &Value) -> Vec<&str> {
+    let container = container(pod);
+    items(&container["command"]).iter().chain(items(&container["args"])).filter_map(Value::as_str).collect()
+}
+
+/// The value that the program ends up with for a flag.
+pub fn flag<'a>(pod: &'a Value, name: &str) -> Option<&'a str> {
+    command_line(pod).into_iter().rev().find_map(|word| word.strip_prefix("--")?.strip_prefix(name)?.strip_prefix('='))
+}
+
+/// The container's environment variables that have a plain value.
+pub fn variables(pod: &Value) -> impl Iterator<Item = (&str, &str)> {
+    items(&container(pod)["env"]).iter().filter_map(|env| env["name"].as_str().zip(env["value"].as_str()))
+}
+
+/// Where a program other than the API server says whether it has started, going by its real flags.
+pub fn health_url(spec: &Spec, component: Component, pod: &Value) -> String {
+    let mut target = flag(pod, "listen-metrics-urls").and_then(ProbeTarget::of_etcd).unwrap_or_else(|| ProbeTarget {
+        scheme: "HTTPS",
+        host: flag(pod, "bind-address").unwrap_or("0.0.0.0").to_owned(),
+        port: flag(pod, "secure-port").and_then(|port| port.parse().ok()).unwrap_or(spec.port(component)),
+    });
+    if let Some(any) = target.host.parse().ok().filter(IpAddr::is_unspecified) {
+        target.host = loopback_for(any).to_string();
+    }
+    format!(
+        "{}://{}{}",
+        target.scheme.to_lowercase(),
+        Endpoint::new(target.host, target.port),
+        probe_paths(spec, component).2
+    )
+}
+
+/// Whether the pod on disk would run just as the wanted one does, however it is spelt.
+pub fn means_the_same(on_disk: &Value, wanted: &Value) -> bool {
+    let absent = |name| flag(on_disk, name).is_none();
+    let lacking = arguments::SPEED_FLAGS.iter().filter(|(_, name, _)| absent(name));
+    let excused: Vec<_> = lacking.map(|(_, name, value)| format!("--{name}={value}")).collect();
+    let meaning = |pod: &Value| {
+        let mut pod = pod.clone();
+        if let Some(fields) = pod.as_object_mut() {
+            fields.remove("status");
+        }
+        for container in pod.pointer_mut("/spec/containers").and_then(Value::as_array_mut).into_iter().flatten() {
+            let Some(words) = container.get_mut("command").and_then(Value::as_array_mut) else { continue };
+            words.retain(|word| !excused.iter().any(|flag| word == flag));
+            let name =
+                |word: &Value| word.as_str()?.strip_prefix("--")?.split_once('=').map(|(name, _)| name.to_owned());
+            if words.iter().skip(1).all(|word| name(word).is_some()) {
+                words.sort_by_key(name);
+            }
+        }
+        drop_unset(&mut pod);
+        pod
+    };
+    meaning(on_disk) == meaning(wanted)
+}

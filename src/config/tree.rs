@@ -208,6 +208,14 @@ impl<'de> Visitor<'de> for RawVisitor {
 
     visit_scalars!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
 
+    fn visit_i128<E>(self, value: i128) -> Result<Raw, E> {
+        Ok(Raw::Scalar((value as f64).into()))
+    }
+
+    fn visit_u128<E>(self, value: u128) -> Result<Raw, E> {
+        Ok(Raw::Scalar((value as f64).into()))
+    }
+
     fn visit_unit<E>(self) -> Result<Raw, E> {
         Ok(Raw::Scalar(Value::Null))
     }

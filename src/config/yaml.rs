@@ -105,7 +105,7 @@ mod tests {
 
     #[test]
     fn an_error_does_not_quote_its_surroundings() {
-        let error = read::<Value>(b"token: abcdef.0123456789abcdef\n\tbad: 1\n").unwrap_err();
+        let error = read::<Value>(b"token: abcdef.0123456789abcdef\nbad: ]\n").unwrap_err();
         assert_eq!(error.line, Some(2));
         assert!(!error.message.contains("0123456789"), "{error}");
     }

@@ -186,6 +186,9 @@ pub(super) fn complete(
 ) -> Result<Spec> {
     let invalid = |why| Error::new(Code::InvalidConfig, why);
     let hostname = machine::hostname();
+    // Stored without a port, the endpoint would mean something else on a node with another bindPort.
+    let bind_port = config.init.api.port.unwrap_or(DEFAULT_API_PORT);
+    config.cluster.endpoint = config.cluster.endpoint.map(|endpoint| endpoint.or_port(bind_port));
     let (init, cluster) = (&mut config.init, &config.cluster);
     let node_name = match &init.node.name {
         Some(name) => name.clone(),

@@ -32,7 +32,7 @@ pub fn secret<K: Into<String>, V: AsRef<[u8]>>(
 
 /// One decoded entry of a Secret.
 pub fn secret_entry(secret: &Value, key: &str) -> Option<Vec<u8>> {
-    serde_json::from_value::<k8s_openapi::ByteString>(secret["data"][key].clone()).ok().map(|bytes| bytes.0)
+    serde_json::from_value::<k8s_openapi::ByteString>(secret["data"].get(key)?.clone()).ok().map(|bytes| bytes.0)
 }
 
 fn service_account(name: &str) -> Value {

@@ -1,1 +1,112 @@
+use super::*;
+use crate::config::{Component, GoDuration};
 
+const CLUSTER: &str = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n";
+const INIT: &str = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\n";
+
+fn read(text: &str) -> Result<(Configuration, Vec<String>)> {
+    Documents::parse("f", text.as_bytes())?.configuration()
+}
+
+fn samples(folder: &str) -> Vec<(String, String)> {
+    let entries = std::fs::read_dir(format!("{}/testdata/configs/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    let paths = entries.map(|entry| entry.unwrap().path());
+    paths
+        .map(|path| (path.file_name().unwrap().to_string_lossy().into_owned(), std::fs::read_to_string(path).unwrap()))
+        .collect()
+}
+
+#[test]
+fn every_valid_sample_is_read_without_warnings_and_stored_whole() {
+    for (name, text) in samples("valid") {
+        let (mut config, warnings) = read(&text).unwrap_or_else(|error| panic!("{name}: {error}"));
+        assert_eq!(warnings, [] as [String; 0], "{name}");
+        let stored = config.to_stored_yaml();
+        config.init.certificate_key = None;
+        config.init.tokens.iter_mut().for_each(|entry| entry.token = None);
+        assert_eq!(read(&stored).unwrap().0, config, "{name}");
+        assert!(!stored.contains("0123456789abcdef"), "{name} is stored with a secret");
+    }
+}
+
+#[test]
+fn a_file_as_typed_means_what_its_clean_twin_does() {
+    let files: BTreeMap<_, _> = samples("as-typed").into_iter().collect();
+    for (name, clean) in files.iter().filter(|(name, _)| name.contains(".clean")) {
+        assert_eq!(read(&files[&name.replace(".clean", "")]).unwrap(), read(clean).unwrap(), "{name}");
+    }
+}
+
+#[test]
+fn every_mistake_is_named_with_its_line_and_field() {
+    let expected: BTreeMap<_, &[_]> = BTreeMap::from([
+        ("bad-token-format", &["f:8: bootstrapTokens.0.token: a token is 6 "][..]),
+        ("duplicate-key", &["f:16: ", "networking"]),
+        ("extra-args-map-in-v1beta4", &["f:12: apiServer.extraArgs: v1beta4 wants a list"]),
+        ("field-in-the-wrong-document", &["f:3: controlPlaneEndpoint: this field belongs in ClusterConfiguration"]),
+        (
+            "misspelt-fields",
+            &[
+                "f:11: controlPlaneEndPoint: ",
+                "f:13: apiServer.certSans: ",
+                "f:16: networking.podSubnets: unknown field; did you mean `podSubnet`?",
+            ],
+        ),
+        ("old-api-v1beta2", &["f:1: apiVersion: ", "f:8: apiVersion: kubeadm.k8s.io/v1beta2 is not supported"]),
+        (
+            "service-subnets-too-small-and-too-large",
+            &["f:13: networking.serviceSubnet: the subnet 10.96.0.0/29", "2001:db8:43::/64 is too large"],
+        ),
+        ("subnet-without-mask", &["f:12: networking.serviceSubnet: \"10.96.0.0\" is not a subnet with a mask"]),
+        ("tab-indentation", &["f:12: ", "tab"]),
+    ]);
+    for (name, text) in samples("invalid") {
+        let error = read(&text).unwrap_err();
+        assert_eq!(error.code, Code::InvalidConfig);
+        for part in expected[name.trim_end_matches(".yaml")] {
+            assert!(error.message.contains(part), "{name}: {error}");
+        }
+    }
+}
+
+#[test]
+fn text_keeps_its_spelling_whatever_it_looks_like() {
+    for typed in ["1.10", "0644", "no", "1e6", "0x1F", "30", "True", "12345678901234567890123"] {
+        let (config, _) = read(&format!(
+            "{CLUSTER}# é\nscheduler:\n  extraArgs:\n  - {{name: a, value: &v {typed}}}\n  - {{name: b, value: *v}}\n"
+        ))
+        .unwrap();
+        assert_eq!(["a", "b"].map(|name| config.cluster.arg(Component::Scheduler, name)), [Some(typed); 2]);
+    }
+}
+
+#[test]
+fn an_empty_list_of_taints_differs_from_none() {
+    let taints = |typed| read(&format!("{INIT}nodeRegistration:\n  taints: {typed}\n")).unwrap().0.init.node.taints;
+    assert_eq!((taints("[]"), taints("null")), (Some(vec![]), None));
+}
+
+#[test]
+fn a_v1beta3_timeout_moves_to_its_v1beta4_place() {
+    let (config, _) =
+        read(&format!("{}apiServer: {{timeoutForControlPlane: 7m}}", CLUSTER.replace("beta4", "beta3"))).unwrap();
+    assert_eq!(config.init.timeouts.component_health, GoDuration::minutes(7));
+}
+
+#[test]
+fn a_field_that_resembles_no_known_one_is_a_warning() {
+    assert_eq!(read(&format!("{CLUSTER}colour: blue\n")).unwrap().1, ["f:3: colour: unknown field, ignored"]);
+}
+
+#[test]
+fn a_mistake_in_a_flag_is_blamed_on_the_flag() {
+    let mut documents = Documents::parse("f", CLUSTER.as_bytes()).unwrap();
+    documents.set(Kind::Cluster, "networking.dnsDomain", &json!("a {\n}"), "--service-dns-domain");
+    assert!(
+        documents
+            .configuration()
+            .unwrap_err()
+            .message
+            .starts_with("--service-dns-domain: \"a {\\n}\" is not a DNS name")
+    );
+}

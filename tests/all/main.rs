@@ -1,0 +1,7 @@
+//! Tests of the built program. Those under `lab` need root, and are ignored unless asked for.
+
+mod cli;
+mod lab;
+mod sandbox;
+mod scripts;
+mod support;

@@ -1,0 +1,81 @@
+//! Hosts of the lab that are taken down when their test ends.
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::{BOOTSTRAP, Machine, eventually, project, run};
+
+pub struct Lab {
+    name: String,
+    kubernetes: &'static str,
+}
+
+#[derive(Clone, Copy)]
+pub struct Host<'a> {
+    lab: &'a Lab,
+    pub name: &'static str,
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        Self::with_kubernetes("1.34.3")
+    }
+
+    pub fn with_kubernetes(kubernetes: &'static str) -> Self {
+        static COUNT: AtomicU32 = AtomicU32::new(0);
+        Self { name: format!("t{}n{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)), kubernetes }
+    }
+
+    fn control(&self) -> Command {
+        let mut command = Command::new(project("scripts/lab/lab"));
+        command
+            .env("LAB", &self.name)
+            .env("LAB_KUBERNETES", self.kubernetes)
+            .env("LAB_BIN", Path::new(BOOTSTRAP).parent().unwrap());
+        command.current_dir("/");
+        command
+    }
+
+    pub fn up<const N: usize>(&self, names: [&'static str; N]) -> [Host<'_>; N] {
+        run(self.control().arg("up").args(names)).ok();
+        names.map(|name| Host { lab: self, name })
+    }
+}
+
+impl Drop for Lab {
+    fn drop(&mut self) {
+        run(self.control().arg("down"));
+    }
+}
+
+impl Host<'_> {
+    /// Waits until these nodes, which are all there are, are Ready and run kube-proxy.
+    pub fn wait_for_nodes(&self, hosts: &[Host]) {
+        let mut names: Vec<_> = hosts.iter().map(|host| format!("{}=True", host.name)).collect();
+        names.sort();
+        let ready = r#"kubectl get nodes -o jsonpath='{range .items[*]}{.metadata.name}={.status.conditions[?(@.type=="Ready")].status} {end}'"#;
+        eventually("every node being Ready", || (self.sh(ready).stdout.trim() == names.join(" ")).then_some(()));
+        let proxies = "kubectl -n kube-system get daemonset kube-proxy -o jsonpath={.status.numberReady}";
+        eventually("kube-proxy running everywhere", || {
+            (self.sh(proxies).stdout == hosts.len().to_string()).then_some(())
+        });
+    }
+}
+
+impl Machine for Host<'_> {
+    fn shell(&self, script: &str) -> Command {
+        let mut command = self.lab.control();
+        let script =
+            format!("export K=/etc/kubernetes KUBECONFIG=/etc/kubernetes/admin.conf; mkdir -p ~; cd\n{script}");
+        command.args(["exec", self.name, "timeout", "300", "sh", "-ec", &script]);
+        command
+    }
+
+    fn survey(&self) -> String {
+        let paths = "$K /var/lib/kubelet/*.yaml /var/lib/kubelet/*.env /var/lib/kubelet/bootstrap";
+        format!(
+            "find {paths} -printf '%p %i %T@\\n' 2>/dev/null || true; pgrep -l '^(kubelet|etcd|kube-(api|cont|sched))' || true"
+        )
+    }
+}

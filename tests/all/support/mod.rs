@@ -1,0 +1,11 @@
+//! What the tests share: places to run the program, and the rules that every command keeps.
+
+mod lab;
+mod machine;
+mod rules;
+mod sandbox;
+
+pub use lab::{Host, Lab};
+pub use machine::{BOOTSTRAP, Machine, Run, eventually, project, run};
+pub use rules::{assert_converged, changes, predicted};
+pub use sandbox::Sandbox;

@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 
 use super::{authorities, upload_certs};
 use crate::cluster::ObjectRef;
+use crate::config::kubeconfig::Kubeconfig;
 use crate::config::{GoDuration, Token, TokenConfig};
 use crate::engine::{Context, Event, JoinCommand, Objects};
 use crate::error::Result;
 use crate::pki::jws;
-use crate::pki::kubeconfig::Kubeconfig;
 use crate::pki::table::CLUSTER_CA;
 use crate::render::token::{self, SECRET_TYPE, TokenSecret};
 use crate::render::{PUBLIC, SYSTEM, config_map, rbac};

@@ -5,7 +5,7 @@ use std::path::Path;
 use k8s_openapi::jiff::Timestamp;
 
 use super::authorities;
-use crate::config::KeyAlgorithm;
+use crate::config::{KeyAlgorithm, San};
 use crate::engine::{Context, File};
 use crate::error::{Code, Error, Result};
 use crate::pki::table::Leaf;
@@ -82,14 +82,38 @@ pub fn check(cx: &Context, leaf: &Leaf) -> Result<()> {
     require_unless_signable(&ca, &cx.layout().certificate(leaf.stem), verdict)
 }
 
+/// The names in a running cluster's certificate that no configuration accounts for. Someone added them
+/// with a single phase, and clients may rely on them.
+fn added_by_hand(cx: &Context, leaf: &Leaf, ca: &Authority, found: &Found) -> Vec<San> {
+    let Some((running, certificate)) = cx.spec().as_running().zip(found.certificate.as_ref().ok()) else {
+        return Vec::new();
+    };
+    let (present, before, now) = (certificate.profile(), (leaf.profile)(&running), (leaf.profile)(cx.spec()));
+    if cx.spec().options.force || !ca.can_sign() || !ca.trusts(certificate) || present.common_name != now.common_name {
+        return Vec::new();
+    }
+    let kept: Vec<_> =
+        present.sans.into_iter().filter(|san| !before.sans.contains(san) && !now.sans.contains(san)).collect();
+    if !kept.is_empty() {
+        let names = kept.iter().map(San::to_string).collect::<Vec<_>>().join(", ");
+        cx.warn(format!(
+            "{}.crt keeps {names}, which the configuration lacks; add that there, or drop it with --force",
+            leaf.stem
+        ));
+    }
+    kept
+}
+
 pub async fn ensure(cx: &Context, leaf: &Leaf) -> Result<()> {
     let spec = cx.spec();
     if !leaf.signer.is_needed(spec) {
         cx.skip("etcd is external");
         return Ok(());
     }
-    let (ca, profile, found) = (authorities::load(cx, leaf.signer)?, (leaf.profile)(spec), find(cx, leaf)?);
+    let (ca, mut profile, found) = (authorities::load(cx, leaf.signer)?, (leaf.profile)(spec), find(cx, leaf)?);
+    profile.sans.extend(added_by_hand(cx, leaf, &ca, &found));
     let Err(why) = found.judge(&profile, &ca, spec.cluster().key_algorithm()) else { return Ok(()) };
+    require_unless_signable(&ca, &cx.layout().certificate(leaf.stem), Err(why.clone()))?;
     let (certificate, key) = found.reissue(cx, &profile, &ca).await?;
     // A server reloads when its certificate is replaced, so the key has to be there by then.
     cx.ensure(File::private(cx.layout().key(leaf.stem), key.pem()), &why)?;

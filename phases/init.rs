@@ -5,12 +5,30 @@ use super::{
     upload_certs, wait,
 };
 use crate::config::Component;
-use crate::engine::Phase;
+use crate::engine::{Phase, Selection};
 use crate::pki::table::{ACCOUNTS, AUTHORITIES, LEAVES, phase_name};
 
 /// Nothing is written before these are over.
 const READY: [&str; 2] = ["sandbox", "settings"];
 const API_SERVER: [&str; 1] = ["wait-control-plane/apiserver"];
+
+const ADMIN_BINDING: &str = "wait-control-plane/admin-binding";
+
+/// The phases that write to the cluster what its stored configuration says.
+const WRITERS: [&str; 6] =
+    ["upload-config", "upload-certs", "mark-control-plane", "bootstrap-token", "addon", "show-join-command"];
+
+/// For a run that could not ask the cluster for its configuration: the phases that bring the API server
+/// back so that it can, or nothing if the run writes nothing to the cluster anyway.
+pub fn recovery(selection: &Selection) -> Option<Selection> {
+    let writes = phases().iter().any(|phase| selection.includes(phase) && WRITERS.iter().any(|name| phase.is_in(name)));
+    writes.then(|| match selection {
+        Selection::AllBut(skipped) => {
+            Selection::AllBut(skipped.iter().cloned().chain(WRITERS.map(str::to_owned)).collect())
+        }
+        Selection::Only(_) => Selection::Only(ADMIN_BINDING.to_owned()),
+    })
+}
 
 fn certs() -> Vec<Phase> {
     let mut phases = vec![Phase::group("certs", "Make the CAs, certificates and keys")];
@@ -23,6 +41,7 @@ fn certs() -> Vec<Phase> {
                 certificates::ensure(cx, leaf).await
             })
             .after([&name])
+            .unless(settings::check_if_own_folders)
             .unless(|cx| certificates::check(cx, leaf))
         }));
     }
@@ -40,7 +59,7 @@ fn kubeconfig() -> Vec<Phase> {
         let phase = Phase::new(format!("kubeconfig/{}", account.name), account.help, async move |cx| {
             kubeconfigs::ensure(cx, account).await
         });
-        let phase = phase.unless(|cx| kubeconfigs::check(cx, account));
+        let phase = phase.unless(settings::check_if_own_folders).unless(|cx| kubeconfigs::check(cx, account));
         // Only the kubelet's key is needed at first. The others are made while the kubelet starts.
         if account.name == "kubelet" {
             phase.after(["certs/ca"]).on_nodes_only()
@@ -96,6 +115,7 @@ pub fn phases() -> Vec<Phase> {
             "kubeconfig/admin",
             "kubeconfig/super-admin",
         ]),
+        Phase::new(ADMIN_BINDING, "", wait::admin_rights).after(API_SERVER),
         waiting_for(Component::ControllerManager).after(["control-plane/controller-manager"]),
         waiting_for(Component::Scheduler).after(["control-plane/scheduler"]),
         Phase::group("upload-config", "Store the configuration in the cluster"),

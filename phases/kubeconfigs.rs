@@ -2,10 +2,10 @@
 
 use super::authorities;
 use super::certificates::{Found, require_unless_signable};
+use crate::config::kubeconfig::{Kubeconfig, Material, embedded};
 use crate::engine::{Context, File};
 use crate::error::Result;
 use crate::pki::Authority;
-use crate::pki::kubeconfig::{Kubeconfig, Material, embedded};
 use crate::pki::table::{Account, CLUSTER_CA};
 
 /// The kubeconfig as it is written, or why there is none.

@@ -2,28 +2,41 @@
 
 use std::path::PathBuf;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::edits::Editable;
 use super::{authorities, kubeconfigs, wait};
-use crate::config::{Component, GoDuration, last_value, yaml};
+use crate::config::kubeconfig::{Kubeconfig, Material};
+use crate::config::{Component, GoDuration, Spec, last_value, yaml};
 use crate::engine::{Action, Context, File};
 use crate::error::{Code, Error, Result};
-use crate::host::systemd::{KUBELET, Unit};
-use crate::pki::kubeconfig::{Kubeconfig, Material};
+use crate::host::systemd::KUBELET;
 use crate::pki::table::{CLUSTER_CA, KUBELET_ACCOUNT};
 use crate::render::kubelet;
 
-/// Refuses patches that do not apply.
-pub fn check(cx: &Context) -> Result<()> {
-    kubelet::config(cx.spec(), false).map(drop)
+/// Go writes unset fields as zeros, and which fields there are depends on the version of kubeadm.
+fn same_settings(present: &Value, wanted: &Value) -> bool {
+    match (present.as_object(), wanted.as_object()) {
+        (Some(left), Some(right)) => {
+            left.keys().chain(right.keys()).all(|key| same_settings(&present[key], &wanted[key]))
+        }
+        _ => {
+            present == wanted
+                || [present, wanted]
+                    .iter()
+                    .all(|value| [json!(null), json!(""), json!("0s"), json!({})].contains(value))
+        }
+    }
 }
 
-/// Writes a YAML file unless it says the same already.
-fn ensure_yaml(cx: &Context, path: PathBuf, wanted: &Value) -> Result<()> {
-    if cx.read(&path)?.is_some_and(|bytes| yaml::read::<Value>(&bytes).is_ok_and(|present| present == *wanted)) {
-        return Ok(());
-    }
-    cx.ensure(File::public(path, yaml::write(wanted)).with_diff(), "")
+/// One of the kubelet's YAML files.
+fn editable<'a>(cx: &Context, path: PathBuf, render: &'a dyn Fn(&Spec) -> Result<Value>) -> Result<Editable<'a>> {
+    let present = cx.read(&path)?.and_then(|bytes| yaml::read::<Value>(&bytes).ok()).filter(Value::is_object);
+    Ok(Editable { path, present, render, same: same_settings })
+}
+
+pub fn check(cx: &Context) -> Result<()> {
+    editable(cx, cx.layout().kubelet_config(), &kubelet::config)?.check(cx)
 }
 
 /// Starts the kubelet unless it is running with its files as they are now.
@@ -52,12 +65,14 @@ async fn ensure_running(cx: &Context) -> Result<()> {
 
 pub async fn start(cx: &Context) -> Result<()> {
     let (spec, layout) = (cx.spec(), cx.layout());
-    let config = kubelet::config(spec, Unit("systemd-resolved").is_running().await)?;
+    // The kubelet notices new manifests at once only in a folder that was there when it started.
+    cx.make_private_folder(&layout.manifests)?;
     cx.ensure(File::public(layout.kubelet_flags(), kubelet::flags_file(spec)).with_diff(), "")?;
     if kubelet::has_instance_config(spec) {
-        ensure_yaml(cx, layout.kubelet_instance_config(), &kubelet::instance_config(spec))?;
+        editable(cx, layout.kubelet_instance_config(), &|spec| Ok(kubelet::instance_config(spec)))?
+            .ensure(cx, File::public)?;
     }
-    ensure_yaml(cx, layout.kubelet_config(), &config)?;
+    editable(cx, layout.kubelet_config(), &kubelet::config)?.ensure(cx, File::public)?;
     ensure_running(cx).await
 }
 
@@ -65,7 +80,7 @@ pub async fn start(cx: &Context) -> Result<()> {
 pub async fn enable_rotation(cx: &Context) -> Result<()> {
     let (spec, layout) = (cx.spec(), cx.layout());
     let flag = |name| last_value(&spec.init().node.kubelet_args, name);
-    let configured = kubelet::config(spec, false)?["rotateCertificates"] == true;
+    let configured = kubelet::config(spec)?["rotateCertificates"] == true;
     if !flag("rotate-certificates").map_or(configured, |value| value != "false") {
         cx.skip("the kubelet does not rotate its certificates");
         return Ok(());

@@ -4,6 +4,7 @@ mod addons;
 mod authorities;
 mod bootstrap_token;
 mod certificates;
+mod edits;
 pub mod init;
 mod kubeconfigs;
 mod kubelet;

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::node;
-use crate::config::breaking_changes;
+use crate::config::{Layout, breaking_changes};
 use crate::engine::{Context, File};
 use crate::error::{Code, Error, Result};
 use crate::render::{rbac, stored};
@@ -17,6 +17,19 @@ pub fn check(cx: &Context) -> Result<()> {
     }
     Err(Error::new(Code::UnsafeChange, changes.join("\n"))
         .hint("put the old value back, or reset the node to start a new cluster"))
+}
+
+/// As [`check`], unless the files go to other folders, as they do when they are made for another node.
+pub fn check_if_own_folders(cx: &Context) -> Result<()> {
+    let spec = cx.spec();
+    let root = spec.sandbox.as_ref().map(|sandbox| sandbox.root.as_path());
+    let is_own =
+        |own: Layout| own.certificates == spec.layout.certificates && own.kubeconfigs == spec.layout.kubeconfigs;
+    if spec.running.as_ref().is_some_and(|running| is_own(Layout::new(&running.cluster, root))) {
+        check(cx)
+    } else {
+        Ok(())
+    }
 }
 
 pub async fn mark_sandbox(cx: &Context) -> Result<()> {

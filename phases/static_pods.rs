@@ -1,10 +1,10 @@
 //! The control plane's manifests, and the programs that run from them.
 
-use aws_lc_rs::digest;
 use serde_json::Value;
 
+use super::edits::Editable;
 use crate::config::{Component, Spec, yaml};
-use crate::engine::{self, Action, Context, File, resolve};
+use crate::engine::{Action, Context, File, resolve};
 use crate::error::{Code, Error, Result};
 use crate::render::pod::{self, Surroundings};
 
@@ -14,7 +14,7 @@ pub fn on_disk(cx: &Context, component: Component) -> Result<Option<Value>> {
     Ok(manifest.filter(|pod| pod["metadata"]["name"] == component.word() && pod["spec"]["volumes"].is_array()))
 }
 
-fn surroundings(cx: &Context) -> Result<Surroundings> {
+pub fn surroundings(cx: &Context) -> Result<Surroundings> {
     let etcd = on_disk(cx, Component::Etcd)?
         .filter(|pod| pod::flag(pod, "initial-cluster-state") == Some("existing"))
         .unwrap_or_default();
@@ -26,42 +26,35 @@ fn surroundings(cx: &Context) -> Result<Surroundings> {
     })
 }
 
-fn fingerprint(content: &[u8]) -> String {
-    hex::encode(digest::digest(&digest::SHA256, content))
-}
-
 fn runs_here(spec: &Spec, component: Component) -> bool {
     spec.cluster().components().any(|other| other == component)
 }
 
-/// Refuses to lose an edit: content that neither this program nor the stored configuration accounts for.
+fn editable<'a>(
+    cx: &Context,
+    component: Component,
+    render: &'a dyn Fn(&Spec) -> Result<Value>,
+) -> Result<Editable<'a>> {
+    Ok(Editable {
+        path: cx.layout().manifest(component),
+        present: on_disk(cx, component)?,
+        render,
+        same: pod::means_the_same,
+    })
+}
+
 pub fn check(cx: &Context, component: Component) -> Result<()> {
-    let (spec, path, surroundings) = (cx.spec(), cx.layout().manifest(component), surroundings(cx)?);
-    if !runs_here(spec, component) {
+    if !runs_here(cx.spec(), component) {
         return Ok(());
     }
-    let wanted = pod::manifest(spec, component, &surroundings)?;
-    let Some(present) =
-        on_disk(cx, component)?.filter(|present| !spec.options.force && !pod::means_the_same(present, &wanted))
-    else {
-        return Ok(());
-    };
-    let written = cx.read(&cx.layout().manifest_digests(component))?.unwrap_or_default();
-    let is_ours = String::from_utf8_lossy(&written).contains(&fingerprint(&cx.read(&path)?.unwrap_or_default()));
-    let before =
-        spec.running.clone().map(|config| pod::manifest(&Spec { config, ..spec.clone() }, component, &surroundings));
-    if is_ours || before.is_some_and(|before| before.is_ok_and(|before| pod::means_the_same(&present, &before))) {
-        return Ok(());
-    }
-    let diff = engine::diff(&yaml::write(&present), &yaml::write(&wanted));
-    Err(Error::new(Code::ManifestEdited, format!("{} was edited, and this run would undo that:\n{}", path.display(), diff.trim_end()))
-        .hint("to keep the edit, put it in the configuration (extraArgs, extraVolumes, extraEnvs) or in --patches; to drop it, pass --force"))
+    let surroundings = surroundings(cx)?;
+    editable(cx, component, &|spec| pod::manifest(spec, component, &surroundings))?.check(cx)
 }
 
 /// Refuses to start an empty etcd under a cluster that has had one.
 pub fn check_etcd_data(cx: &Context) -> Result<()> {
     let Some(data) = &cx.layout().etcd_data else { return Ok(()) };
-    if cx.spec().options.force || !resolve::kubelet_has_enrolled(cx.layout()) || cx.exists(&data.join("member")) {
+    if cx.spec().options.force || !resolve::has_served(cx.layout()) || cx.exists(&data.join("member")) {
         return Ok(());
     }
     Err(Error::new(
@@ -73,21 +66,11 @@ pub fn check_etcd_data(cx: &Context) -> Result<()> {
 
 /// Writes the manifest unless the one on disk means the same, and returns it.
 pub fn write(cx: &Context, component: Component, surroundings: &Surroundings) -> Result<Value> {
-    let (path, wanted) = (cx.layout().manifest(component), pod::manifest(cx.spec(), component, surroundings)?);
-    if let Some(present) = on_disk(cx, component)?.filter(|present| pod::means_the_same(present, &wanted)) {
-        return Ok(present);
-    }
     if let Some(data) = cx.layout().etcd_data.as_ref().filter(|_| component == Component::Etcd) {
         // Left to the kubelet, the folder would be readable by all.
         cx.make_private_folder(data)?;
     }
-    // The old content is noted too, so that a run killed before the write does not take it for an edit.
-    let text = yaml::write(&wanted);
-    let digests: String =
-        cx.read(&path)?.iter().map(Vec::as_slice).chain([text.as_bytes()]).map(|one| fingerprint(one) + "\n").collect();
-    cx.record(&File::private(cx.layout().manifest_digests(component), digests))?;
-    cx.ensure(File::private(path, text).with_diff(), "")?;
-    Ok(wanted)
+    editable(cx, component, &|spec| pod::manifest(spec, component, surroundings))?.ensure(cx, File::private)
 }
 
 pub async fn ensure(cx: &Context, component: Component) -> Result<()> {
@@ -103,12 +86,15 @@ pub async fn ensure(cx: &Context, component: Component) -> Result<()> {
     let Some(since) = supervisor.running_since(component).await else {
         return if on_node { Ok(()) } else { cx.act(Action::Started, component, "", restart).await };
     };
-    // Certificates are reloaded as they change; a kubeconfig is read once.
-    let inputs = [layout.manifest(component), layout.kubeconfig(component.short_name())];
+    // Certificates are reloaded as they change; these files are read once.
+    let read_once = match component {
+        Component::Etcd => None,
+        Component::ApiServer => Some(layout.service_account_public_key()),
+        Component::ControllerManager | Component::Scheduler => Some(layout.kubeconfig(component.short_name())),
+    };
+    let inputs: Vec<_> = (!on_node).then(|| layout.manifest(component)).into_iter().chain(read_once).collect();
     match cx.changed_since(since, &inputs) {
-        Some(input) if !(on_node && *input == inputs[0]) => {
-            cx.act(Action::Restarted, component, &format!("{} changed", input.display()), restart).await
-        }
-        _ => Ok(()),
+        Some(input) => cx.act(Action::Restarted, component, &format!("{} changed", input.display()), restart).await,
+        None => Ok(()),
     }
 }

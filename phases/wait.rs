@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::static_pods;
 use crate::cluster::Api;
 use crate::config::{Component, GoDuration};
-use crate::engine::Context;
+use crate::engine::{Context, File};
 use crate::error::{Code, Error, Result};
 use crate::host::files;
 use crate::render::{kubelet, pod};
@@ -62,4 +62,10 @@ pub async fn component(cx: &Context, component: Component) -> Result<()> {
         _ => healthy(cx, component.word(), &url, left).await,
     }
     .map_err(hint)
+}
+
+pub async fn admin_rights(cx: &Context) -> Result<()> {
+    cx.cluster().await?;
+    let marker = cx.layout().served_marker();
+    if cx.exists(&marker) { Ok(()) } else { cx.record(&File::private(marker, "")) }
 }

@@ -14,7 +14,7 @@ pub enum Code {
     Usage,
     InvalidConfig,
     UnsafeChange,
-    ManifestEdited,
+    FileEdited,
     PreflightFailed,
     Locked,
     FileAccess,

@@ -61,7 +61,7 @@ fn programs() -> impl Iterator<Item = Finding> {
 
 fn swap(cx: &Context) -> Option<Finding> {
     let is_on = std::fs::read_to_string("/proc/swaps").is_ok_and(|table| table.lines().count() > 1);
-    let is_tolerated = kubelet::config(cx.spec(), false).is_ok_and(|config| config["failSwapOn"] == false);
+    let is_tolerated = kubelet::config(cx.spec()).is_ok_and(|config| config["failSwapOn"] == false);
     let text = "swap is on, and the kubelet will not start with it; run `swapoff -a`, or set `failSwapOn: false`";
     (is_on && !is_tolerated).then(|| Finding::warning("Swap", text))
 }

@@ -21,7 +21,7 @@ fn taken(cx: &Context, port: u16, owner: impl std::fmt::Display) -> Option<Findi
 pub fn of_kubelet(cx: &Context) -> Option<Finding> {
     let spec = cx.spec();
     let flag = last_value(&spec.init().node.kubelet_args, "port").and_then(|port| port.parse().ok());
-    let configured = kubelet::config(spec, false).ok().and_then(|config| config["port"].as_u64()?.try_into().ok());
+    let configured = kubelet::config(spec).ok().and_then(|config| config["port"].as_u64()?.try_into().ok());
     taken(cx, flag.or(configured).unwrap_or(10250), "the kubelet")
 }
 

@@ -1,5 +1,7 @@
 //! `init`.
 
+use std::rc::Rc;
+
 use clap::{ArgMatches, Command};
 
 use super::flags::Form::{List, Pairs, Path, Switch, Text};
@@ -8,7 +10,7 @@ use super::{Session, phases};
 use crate::config::Kind::{Cluster, Init};
 use crate::config::{Layout, RunOptions, Spec};
 use crate::engine::resolve::{self, Request};
-use crate::engine::{self, Context, Selection};
+use crate::engine::{self, Context, Event};
 use crate::error::{Code, Error, Result};
 use crate::host::Lock;
 
@@ -39,8 +41,12 @@ const FLAGS: &[Flag] = &[
     Flag::new("feature-gates", Pairs, "kubeadm's feature gates")
         .sets(Cluster, "featureGates")
         .also_for("control-plane addon"),
-    Flag::new("force", Switch, "Replace an edited manifest, and accept a CA key or etcd data that has gone")
-        .also_for("certs etcd control-plane"),
+    Flag::new(
+        "force",
+        Switch,
+        "Undo edits to manifests, kubelet settings and SANs, and accept a CA key or etcd data that has gone",
+    )
+    .also_for("certs etcd control-plane kubelet-start"),
     Flag::new("ignore-preflight-errors", List("CHECKS"), "Checks whose errors are only warnings, or `all`")
         .sets(Init, "nodeRegistration.ignorePreflightErrors")
         .also_for("preflight"),
@@ -105,6 +111,7 @@ fn request(session: &Session, given: Given) -> Result<Request> {
         file: given.text("config").filter(|path| !path.is_empty()).map(Into::into),
         settings: given.settings(FLAGS)?,
         kubeconfig_dir: given.path("kubeconfig-dir"),
+        only: None,
         skipped_phases: given.list("skip-phases"),
         options: RunOptions {
             upload_certs: given.switch("upload-certs"),
@@ -134,17 +141,32 @@ fn next_steps(spec: &Spec) -> String {
 
 pub async fn run(session: &Session, matches: &ArgMatches) -> Result<()> {
     let (only, matches) = phases::chosen(matches);
-    let (request, phases) = (request(session, Given(matches))?, crate::phases::init::phases());
+    let (request, phases) = (Request { only, ..request(session, Given(matches))? }, crate::phases::init::phases());
     let _lock = Lock::take(request.sandbox.as_deref(), Given(matches).switch("dry-run"))?;
-    let (spec, _ports) = resolve::init(&request, &|text| session.warn(text)).await?;
-    let skipped = request.skipped_phases.as_ref().unwrap_or(&spec.init().skip_phases);
-    let selection =
-        only.clone().map_or_else(|| Selection::skipping(skipped, &phases), |name| Ok(Selection::Only(name)))?;
-    let waits = phases.iter().any(|phase| phase.is_in("wait-control-plane") && selection.includes(phase));
-    let advice = (only.is_none() && waits && !spec.init().dry_run).then(|| next_steps(&spec));
+    let (mut spec, _ports) = resolve::init::spec(&request, &|text| session.warn(text)).await?;
+    let selection = request.selection(&spec.init().skip_phases, &phases)?;
     if spec.init().dry_run {
         session.renderer.begin_dry_run();
+    } else if let Some(recovery) = crate::phases::init::recovery(&selection).filter(|_| spec.unconfirmed) {
+        // The warnings and skips of this pass come again in the next.
+        let sink = session.sink();
+        let changes_only = move |event| {
+            if !matches!(event, Event::Warning(_) | Event::Skipped { .. }) {
+                sink(event);
+            }
+        };
+        engine::run(&Context::of(spec, Rc::new(changes_only)), &phases, &recovery).await?;
+        (spec, _) = resolve::init::spec(&request, &drop).await?;
+        if spec.unconfirmed {
+            return Err(Error::new(
+                Code::ApiFailed,
+                "the cluster's configuration cannot be read through this node's API server",
+            )
+            .hint("run the same command again once that server is up, or pass the configuration with --config"));
+        }
     }
+    let waits = phases.iter().any(|phase| phase.is_in("wait-control-plane") && selection.includes(phase));
+    let advice = (request.only.is_none() && waits && !spec.init().dry_run).then(|| next_steps(&spec));
     engine::run(&Context::of(spec, session.sink()), &phases, &selection).await?;
     advice.inspect(|text| session.renderer.advise(text));
     Ok(())

@@ -8,9 +8,9 @@ use k8s_openapi::ByteString;
 use serde_json::json;
 
 use super::Api;
+use crate::config::kubeconfig::{Kubeconfig, embedded};
 use crate::error::{Code, Error, Result, root_cause};
 use crate::pki::Certificate;
-use crate::pki::kubeconfig::{Kubeconfig, embedded};
 
 /// How to reach a kubeconfig's cluster.
 #[derive(Clone, Copy)]

@@ -145,6 +145,10 @@ impl Documents {
         self.trees.contains_key(&kind)
     }
 
+    pub fn retain(&mut self, keep: impl Fn(Kind) -> bool) {
+        self.trees.retain(|kind, _| keep(*kind));
+    }
+
     /// Takes every document that `newer` has in place of this one's.
     pub fn update(&mut self, newer: Self) {
         self.trees.extend(newer.trees);

@@ -88,9 +88,14 @@ impl Layout {
         self.state.join("config.yaml")
     }
 
-    /// The digests of the manifests that this program wrote for a component.
-    pub fn manifest_digests(&self, component: Component) -> PathBuf {
-        self.state.join(format!("{component}.sha256"))
+    /// The digests of what this program wrote to a file that operators also edit.
+    pub fn digests_of(&self, file: &Path) -> PathBuf {
+        self.state.join(file.file_name().unwrap_or_default()).with_added_extension("sha256")
+    }
+
+    /// Exists once the node's API server has been up, and so has had data to lose.
+    pub fn served_marker(&self) -> PathBuf {
+        self.state.join("has-served")
     }
 
     /// A sandbox's ports. This file is what makes a folder a sandbox.

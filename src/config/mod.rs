@@ -5,6 +5,7 @@ mod component;
 mod documents;
 mod duration;
 mod field;
+pub mod kubeconfig;
 mod layout;
 mod names;
 mod net;

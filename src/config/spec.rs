@@ -21,6 +21,9 @@ pub struct Spec {
     pub config: Configuration,
     /// What the node's cluster was set up with, if it has one.
     pub running: Option<Configuration>,
+    /// The cluster could not be asked for its configuration, so the node's own copy, which may be out of date,
+    /// stands in for it. It must not be written back to the cluster.
+    pub unconfirmed: bool,
     pub version: Version,
     pub release: &'static Release,
     pub node_name: String,
@@ -40,6 +43,7 @@ pub struct Machine {
     pub hostname: String,
     /// The distribution's folders of trusted certificates that exist here.
     pub trust_folders: Vec<&'static str>,
+    pub uses_systemd_resolved: bool,
     pub proxy_variables: BTreeMap<String, String>,
 }
 
@@ -87,6 +91,11 @@ impl Ports {
 impl Spec {
     pub fn cluster(&self) -> &ClusterConfig {
         &self.config.cluster
+    }
+
+    /// The spec that the running cluster's stored configuration gives.
+    pub fn as_running(&self) -> Option<Self> {
+        self.running.clone().map(|config| Self { config, ..self.clone() })
     }
 
     pub fn init(&self) -> &InitConfig {

@@ -197,7 +197,10 @@ pub fn breaking_changes(running: &Configuration, wanted: &Configuration) -> Vec<
         let (old, new) = (get(running)?, get(wanted).unwrap_or_else(|| "nothing".to_owned()));
         (old != new).then(|| format!("{field} cannot change from {old} to {new} on a running cluster: {why}"))
     };
-    fixed.into_iter().filter_map(change).collect()
+    let endpoint_removed = running.cluster.endpoint.as_ref().filter(|_| wanted.cluster.endpoint.is_none());
+    let endpoint_removed = endpoint_removed
+        .map(|old| format!("controlPlaneEndpoint {old} cannot be removed from a running cluster: its nodes use it"));
+    fixed.into_iter().filter_map(change).chain(endpoint_removed).collect()
 }
 
 fn subnets(subnets: &super::Subnets) -> String {

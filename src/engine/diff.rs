@@ -13,13 +13,49 @@ fn without_credentials(text: &str) -> String {
     })
 }
 
+/// Hides the values of environment variables in YAML. A few digits of a digest still show that one changed.
+fn without_variables(yaml: &str) -> String {
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let (mut lines, mut shown, mut list_indent) = (yaml.lines().peekable(), String::new(), None);
+    while let Some(line) = lines.next() {
+        let text = line.trim_start();
+        list_indent =
+            list_indent.filter(|list| indent(line) > *list || (indent(line) == *list && text.starts_with("- ")));
+        if list_indent.is_some() && text.starts_with("value:") {
+            let more = std::iter::from_fn(|| lines.next_if(|next| next.is_empty() || indent(next) > indent(line)));
+            let value: String = std::iter::once(text).chain(more).collect();
+            let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, value.as_bytes());
+            shown += &format!("{}value: <hidden {}>\n", &line[..indent(line)], hex::encode(&digest.as_ref()[..2]));
+            continue;
+        }
+        if matches!(text.trim_start_matches("- "), "env:" | "extraEnvs:") {
+            list_indent = Some(line.len() - text.trim_start_matches("- ").len());
+        }
+        shown.extend([line, "\n"]);
+    }
+    shown
+}
+
 pub fn unified(old: &str, new: &str) -> String {
-    let diff = similar::TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(old, new);
+    let (old, new) = (without_variables(old), without_variables(new));
+    let diff = similar::TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(&old, &new);
     without_credentials(&diff.unified_diff().context_radius(2).missing_newline_hint(false).to_string())
 }
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn variables_are_hidden_but_their_changes_show() {
+        let pod = |value: &str| {
+            crate::config::yaml::write(
+                &serde_json::json!([{"env": [{"name": "KEY", "value": value}], "z": {"value": "plain"}}]),
+            )
+        };
+        let diff = super::unified(&pod("secret"), &pod("two\n\nsecret lines\n"));
+        assert!(!diff.contains("secret") && diff.contains("value: plain"), "{diff}");
+        assert_eq!(diff.matches("value: <hidden ").count(), 2, "{diff}");
+    }
+
     #[test]
     fn a_proxy_password_is_hidden() {
         let diff = super::unified("a: https://x/@y\n", "a: http://me:p@ss@proxy:3128/\n");

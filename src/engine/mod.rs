@@ -8,7 +8,6 @@ mod objects;
 mod phase;
 pub mod resolve;
 mod runner;
-mod stored;
 
 pub use context::{Context, Effects};
 pub use diff::unified as diff;

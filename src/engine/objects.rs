@@ -21,6 +21,8 @@ pub struct Objects<'a> {
     effects: &'a Effects,
     /// Nothing in a dry run with no server to ask: the cluster is then taken to be empty.
     api: Option<Api>,
+    /// There is a cluster, but a dry run cannot ask it, and so cannot say what would change in it.
+    is_unknown: bool,
 }
 
 impl Effects {
@@ -31,7 +33,7 @@ impl Effects {
     }
 
     pub fn objects(&self, api: Option<Api>) -> Objects<'_> {
-        Objects { effects: self, api }
+        Objects { effects: self, api, is_unknown: false }
     }
 }
 
@@ -55,10 +57,12 @@ impl Context {
             || self.emit(Event::Changed(self.change(ObjectRef::of(&rbac::admin_binding()), Action::Created, "")));
         // A server that is still loading its RBAC rules refuses admin.conf, which would look like revocation.
         if !self.api_server_ready(timeout).await? {
-            if spec.running.is_some() {
-                self.warn("the API server is not running, so its objects are listed as if they were missing");
+            match spec.running {
+                Some(_) => {
+                    self.warn("the API server is not running, so changes to the cluster's objects cannot be listed")
+                }
+                None => created(),
             }
-            created();
             return Ok(None);
         }
         let request = admin_binding::Request {
@@ -77,7 +81,7 @@ impl Context {
     pub async fn cluster(&self) -> Result<Objects<'_>> {
         let api =
             self.run.admin.get_or_try_init(async || self.in_phase(BINDING_PHASE).connect_as_admin().await).await?;
-        Ok(self.objects(api.clone()))
+        Ok(Objects { is_unknown: api.is_none() && self.spec().running.is_some(), ..self.objects(api.clone()) })
     }
 }
 
@@ -120,6 +124,9 @@ impl Objects<'_> {
     }
 
     fn report(&self, id: &ObjectRef, old: Option<&Value>, new: &Value, reason: &str) {
+        if self.is_unknown {
+            return;
+        }
         let mut change = self.effects.change(id, if old.is_some() { Action::Updated } else { Action::Created }, reason);
         let text = |object| yaml::write(&essence(object));
         change.diff = (id.kind != "Secret").then(|| diff(&old.map(text).unwrap_or_default(), &text(new)));

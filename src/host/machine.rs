@@ -25,6 +25,11 @@ pub fn trust_folders() -> Vec<&'static str> {
     TRUST_FOLDERS.into_iter().filter(|folder| Path::new(folder).exists()).collect()
 }
 
+/// systemd keeps this link for as long as the unit is active, and looking costs less than asking it.
+pub fn uses_systemd_resolved() -> bool {
+    Path::new("/run/systemd/units/invocation:systemd-resolved.service").is_symlink()
+}
+
 pub fn is_proxy_variable(name: &str) -> bool {
     name.to_lowercase().ends_with("_proxy")
 }

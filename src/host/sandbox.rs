@@ -50,11 +50,11 @@ pub fn stored_ports(root: &Path) -> Result<Option<Ports>> {
             .map(Some)
             .map_err(|error| refuse(format!("{} is damaged ({error})", marker.display())));
     }
-    // A run that was killed while it wrote the marker left nothing else.
-    let only_begun = |entry: &PathBuf| {
-        *entry == layout.state
-            && files::list(entry).is_ok_and(|all| all.iter().all(|one| files::is_leftover_of(one, &marker)))
-    };
+    // A run that was killed while it wrote the marker left nothing else, and a controller manager whose
+    // sandbox was deleted under it makes its plugin folder again.
+    let is_debris = |path: &PathBuf| files::is_leftover_of(path, &marker) || path.ends_with("flexvolume");
+    let only_begun =
+        |entry: &PathBuf| *entry == layout.state && files::list(entry).is_ok_and(|all| all.iter().all(is_debris));
     match entries(root)?.iter().find(|entry| !only_begun(entry)) {
         Some(entry) => Err(refuse(format!("it already holds {}", entry.display())).hint("name a new or empty folder")),
         None => Ok(None),

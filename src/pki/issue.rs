@@ -53,6 +53,12 @@ impl Authority {
         self.bundle.iter().any(|authority| certificate.is_signed_by(authority))
     }
 
+    /// A certificate and key, as PEM, for this run's own use.
+    pub fn issue_briefly(&self, profile: &Profile) -> Result<(Vec<u8>, Vec<u8>)> {
+        let key = Key::generate(crate::config::KeyAlgorithm::EcdsaP256);
+        Ok((self.issue(profile, &key, Duration::from_secs(3600), Timestamp::now())?.into(), key.pem().to_vec()))
+    }
+
     /// A certificate for `key`, as PEM.
     pub fn issue(&self, profile: &Profile, key: &Key, validity: Duration, now: Timestamp) -> Result<String> {
         let signer =

@@ -1,10 +1,10 @@
-//! Keys, certificates, kubeconfigs and the cryptography of joining. No I/O.
+//! Keys, certificates and the cryptography of joining. No I/O.
 
 mod certificate;
 mod issue;
 pub mod jws;
 mod key;
-pub mod kubeconfig;
+
 mod profile;
 pub mod sealed;
 pub mod table;

@@ -2,9 +2,9 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use super::kubeconfig::{Kubeconfig, Material};
 use super::*;
 use crate::config::KeyAlgorithm::{EcdsaP256, EcdsaP384};
+use crate::config::kubeconfig::{Kubeconfig, Material};
 use crate::config::{CertificateKey, San};
 
 const DAY: Duration = Duration::from_secs(86400);

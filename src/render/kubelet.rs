@@ -18,10 +18,10 @@ pub fn instance_config(spec: &Spec) -> Value {
 }
 
 /// The cluster's kubelet configuration, adapted to this node and patched.
-pub fn config(spec: &Spec, uses_systemd_resolved: bool) -> Result<Value> {
+pub fn config(spec: &Spec) -> Result<Value> {
     let mut config = kubelet_config(spec.cluster(), &spec.config.kubelet);
     // /etc/resolv.conf then names a loopback resolver, which would send CoreDNS round in circles.
-    if uses_systemd_resolved && config["resolvConf"].is_null() {
+    if spec.machine.uses_systemd_resolved && config["resolvConf"].is_null() {
         config["resolvConf"] = "/run/systemd/resolve/resolv.conf".into();
     }
     let mut config = spec.patches.apply(PatchTarget::Kubelet, config)?;

@@ -102,6 +102,56 @@ fn a_bare_run_keeps_the_settings_and_a_breaking_change_is_refused() {
 }
 
 #[test]
+fn single_phases_and_partial_files_cannot_break_a_running_cluster() {
+    let sandbox = Sandbox::new();
+    sandbox.bootstrap("init --control-plane-endpoint api.example.com").ok();
+    sandbox
+        .bootstrap("init phase certs apiserver --service-cidr 10.50.0.0/16")
+        .fails(1, &["serviceSubnet cannot change"]);
+    sandbox.write("init.yaml", "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\n");
+    assert_converged(&sandbox, "init --config init.yaml");
+    sandbox.write("cluster.yaml", "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n");
+    sandbox
+        .bootstrap("init --config cluster.yaml")
+        .fails(1, &["controlPlaneEndpoint api.example.com:6443 cannot be removed"]);
+
+    sandbox.bootstrap("init phase certs apiserver --apiserver-cert-extra-sans by-hand").ok();
+    assert!(assert_converged(&sandbox, "init")["warnings"].to_string().contains("apiserver.crt keeps by-hand"));
+    assert_eq!(predicted(&sandbox, "init --force")["changes"][0]["reason"], "SAN by-hand removed");
+}
+
+fn kill_all(sandbox: &Sandbox) {
+    let pids = "find /proc/[0-9]*/fd/0 -lname \"$K/*\" 2>/dev/null | cut -d/ -f3";
+    sandbox.sh(&format!("kill -KILL $({pids})")).ok();
+    eventually("the processes ending", || sandbox.sh(pids).stdout.is_empty().then_some(()));
+}
+
+#[test]
+fn an_edit_to_the_clusters_configuration_outlives_a_lost_admin_conf_and_a_stopped_server() {
+    let sandbox = Sandbox::running();
+    let edit = |name| {
+        sandbox.kubectl(&format!("-n kube-system get cm kubeadm-config -o yaml | sed 's/clusterName: .*/clusterName: {name}/' | kubectl replace -f -"))
+    };
+    let stored = || sandbox.get("-n kube-system cm kubeadm-config")["data"]["ClusterConfiguration"].to_string();
+    edit("first");
+    sandbox.sh("rm $K/admin.conf $K/state/config.yaml; bootstrap init").ok();
+    assert!(stored().contains("clusterName: first"));
+
+    edit("second");
+    kill_all(&sandbox);
+    sandbox.bootstrap("init").ok();
+    assert!(stored().contains("clusterName: second"));
+    assert_eq!(sandbox.kubectl("config current-context"), "kubernetes-admin@second\n");
+}
+
+#[test]
+fn a_sandbox_that_was_deleted_while_it_ran_can_still_be_reset() {
+    let sandbox = Sandbox::running();
+    sandbox.sh("rm -r $K; mkdir -p $K/state/flexvolume; bootstrap reset --force").ok();
+    assert_eq!(sandbox.sh(&sandbox.survey()).ok(), "");
+}
+
+#[test]
 fn a_crash_is_named_and_the_corrected_command_succeeds() {
     let sandbox = Sandbox::new();
     let config = |flag| {
@@ -133,11 +183,14 @@ fn an_edited_manifest_is_not_lost_without_force() {
 fn a_stopped_sandbox_starts_again_with_its_data() {
     let sandbox = Sandbox::running();
     sandbox.kubectl("create configmap kept");
-    let pids = "find /proc/[0-9]*/fd/0 -lname \"$K/*\" 2>/dev/null | cut -d/ -f3";
-    sandbox.sh(&format!("kill -KILL $({pids})")).ok();
-    eventually("the processes ending", || sandbox.sh(pids).stdout.is_empty().then_some(()));
+    kill_all(&sandbox);
+    sandbox.sh("mv $K/etcd away").ok();
+    sandbox.bootstrap("init").fails(1, &["holds no etcd data"]);
+    sandbox.sh("mv away $K/etcd").ok();
+    let plan = sandbox.bootstrap("init --dry-run -o json").json();
     let started =
         ["started etcd", "started kube-apiserver", "started kube-controller-manager", "started kube-scheduler"];
+    assert_eq!(changes(&plan), started);
     assert_eq!(changes(&sandbox.bootstrap("init -o json").json()), started);
     sandbox.kubectl("get configmap kept");
 }

@@ -46,8 +46,8 @@ fn what_was_deleted_is_put_back_and_what_the_operator_chose_stays() {
     assert_converged(&cp1, "init");
     eventually("logs being served", || (cp1.sh("kubectl -n kube-system logs etcd-cp1").code == Some(0)).then_some(()));
 
-    cp1.sh("rm $K/pki/ca.key").ok();
-    cp1.bootstrap("init").fails(1, &["ca.key is missing, and the controller manager needs it"]);
+    cp1.sh("echo 'maxPods: 50' >>/var/lib/kubelet/config.yaml; rm $K/pki/ca.key").ok();
+    cp1.bootstrap("init").fails(1, &["ca.key is missing, and the controller manager needs it", "-maxPods: 50"]);
 }
 
 #[test]

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use k8s_openapi::ByteString;
 use serde_json::{Map, Value, json};
 
-use crate::config::yaml;
-use crate::render::items;
+use super::yaml;
 
 /// A certificate or key that a kubeconfig holds or points to.
 #[derive(Clone, PartialEq)]
@@ -27,6 +26,12 @@ pub struct Kubeconfig {
     pub cluster_extras: Map<String, Value>,
     /// The user's other fields, such as `token` or `exec`.
     pub user_extras: Map<String, Value>,
+}
+
+impl std::fmt::Debug for Kubeconfig {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} at {}", self.user_name, self.server)
+    }
 }
 
 fn take_material(fields: &mut Map<String, Value>, key: &str, folder: &Path) -> Result<Option<Material>, String> {
@@ -51,10 +56,11 @@ impl Kubeconfig {
     /// Relative paths in the file are taken from `folder`.
     pub fn parse(bytes: &[u8], folder: &Path) -> Result<Self, String> {
         let file: Value = yaml::read(bytes).map_err(|error| format!("it is not valid YAML ({error})"))?;
-        let named = |list: &str, name: &Value| items(&file[list]).iter().find(|entry| entry["name"] == *name);
+        let items = |list: &str| file[list].as_array().map_or(&[][..], Vec::as_slice);
+        let named = |list: &str, name: &Value| items(list).iter().find(|entry| entry["name"] == *name);
         let context = named("contexts", &file["current-context"]).map(|entry| &entry["context"]);
         // cluster-info has a single cluster and no context.
-        let cluster = match (context, items(&file["clusters"])) {
+        let cluster = match (context, items("clusters")) {
             (Some(context), _) => named("clusters", &context["cluster"]),
             (None, [only]) => Some(only),
             (None, _) => None,
@@ -99,6 +105,22 @@ impl Kubeconfig {
             file["users"] = json!([{"name": self.user_name, "user": user}]);
         }
         yaml::write(&file)
+    }
+
+    /// The same cluster, with a bootstrap token as the only credential.
+    pub fn with_token(&self, token: &super::Token) -> Self {
+        let user_extras = Map::from_iter([("token".to_owned(), json!(token))]);
+        Self {
+            user_name: "tls-bootstrap-token-user".to_owned(),
+            certificate: None,
+            key: None,
+            user_extras,
+            ..self.clone()
+        }
+    }
+
+    pub fn has_credential(&self) -> bool {
+        self.certificate.is_some() || !self.user_extras.is_empty()
     }
 
     /// The same kubeconfig with every file that it points to read in.

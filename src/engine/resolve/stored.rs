@@ -5,7 +5,7 @@
 //! own settings are read from the files that kubeadm wrote.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -13,10 +13,12 @@ use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use serde_json::{Value, json};
 
 use crate::cluster::{Api, ObjectRef, Route};
+use crate::config::kubeconfig::{Kubeconfig, Material};
 use crate::config::{CONTROL_PLANE_ROLE, ClusterConfig, Component, Documents, Endpoint, Kind, Layout, yaml};
 use crate::error::Result;
 use crate::host::{files, machine};
-use crate::pki::kubeconfig::{Kubeconfig, Material};
+use crate::pki::{Authority, Key, Profile};
+use crate::render::rbac::CLUSTER_ADMINS;
 use crate::render::{SYSTEM, kubelet, pod, stored};
 
 /// A server that does not answer by then is taken to be down.
@@ -27,6 +29,9 @@ pub struct Stored {
     pub documents: Documents,
     /// The node has been part of a working cluster, and is not just half set up.
     pub has_cluster: bool,
+    pub has_etcd_data: bool,
+    /// The cluster was asked, so `documents` holds whatever it stores.
+    pub answered: bool,
 }
 
 /// Another user cannot read root's files, and has no stored settings.
@@ -42,25 +47,46 @@ fn kubelet_kubeconfig(layout: &Layout) -> Option<Kubeconfig> {
     Kubeconfig::parse(&read(&layout.kubeconfig("kubelet"))?, &layout.kubeconfigs).ok()
 }
 
-/// The kubelet is handed a credential of its own only once an API server has answered.
-pub fn kubelet_has_enrolled(layout: &Layout) -> bool {
-    kubelet_kubeconfig(layout).is_some_and(|kubeconfig| matches!(kubeconfig.certificate, Some(Material::File(_))))
+/// Whether the node has been part of a working cluster. On one that kubeadm made the sign of that is the
+/// kubelet's own credential, which it is handed only once an API server has answered.
+pub fn has_served(layout: &Layout) -> bool {
+    layout.served_marker().exists()
+        || kubelet_kubeconfig(layout)
+            .is_some_and(|kubeconfig| matches!(kubeconfig.certificate, Some(Material::File(_))))
 }
 
 fn local_endpoint(api_server: &Value) -> Option<Endpoint> {
     api_server["metadata"]["annotations"][pod::API_ENDPOINT_ANNOTATION].as_str()?.parse().ok()
 }
 
-fn local_api(layout: &Layout) -> Option<Api> {
-    let pod = manifest(layout, Component::ApiServer);
-    let url = pod.as_ref().and_then(|pod| {
-        Some(Endpoint::new(local_endpoint(pod)?.host, pod::flag(pod, "secure-port")?.parse().ok()?).url())
-    })?;
-    Api::from_file(&layout.kubeconfig("admin"), Route::Local(&url), files::read).ok()?
+/// An admin's credential that lives in memory only, for a node whose admin.conf is lost or has expired.
+fn stand_in_admin(api_server: &Value) -> Option<Kubeconfig> {
+    let certificate = Path::new(pod::flag(api_server, "client-ca-file")?);
+    let ca = Authority::new(read(certificate)?, Key::from_pem(&read(&certificate.with_extension("key"))?).ok()).ok()?;
+    let (certificate, key) = ca.issue_briefly(&Profile::client("kubernetes-admin", &[CLUSTER_ADMINS])).ok()?;
+    let (certificate, key) = (Some(Material::Embedded(certificate)), Some(Material::Embedded(key)));
+    Some(Kubeconfig { certificate, key, ..Kubeconfig::public(String::new(), ca.pem()) })
 }
 
-async fn get(api: &Api, id: ObjectRef) -> Option<Value> {
-    tokio::time::timeout(PATIENCE, api.try_get(&id)).await.ok()?.ok()?
+async fn get(api: &Api, id: ObjectRef) -> Option<Option<Value>> {
+    tokio::time::timeout(PATIENCE, api.try_get(&id)).await.ok()?.ok()
+}
+
+/// This node's API server and the ConfigMaps that it holds, if it answers for all of them.
+async fn ask_cluster(layout: &Layout) -> Option<(Api, Vec<Option<Value>>)> {
+    let pod = manifest(layout, Component::ApiServer)?;
+    let url = Endpoint::new(local_endpoint(&pod)?.host, pod::flag(&pod, "secure-port")?.parse().ok()?).url();
+    let ask = async |api: Option<Api>| {
+        let api = api?;
+        let maps =
+            join_all(stored::PLACES.map(|(_, name, _)| get(&api, ObjectRef::new::<ConfigMap>(Some(SYSTEM), name))))
+                .await;
+        Some((api, maps.into_iter().collect::<Option<_>>()?))
+    };
+    match ask(Api::from_file(&layout.kubeconfig("admin"), Route::Local(&url), files::read).ok().flatten()).await {
+        None => ask(Api::connect(&stand_in_admin(&pod)?, Route::Local(&url)).ok()).await,
+        answer => answer,
+    }
 }
 
 /// The configuration in a cluster's ConfigMaps, as far as they were found.
@@ -103,7 +129,7 @@ async fn observe_node(documents: &mut Documents, layout: &Layout, api: Option<&A
     set("nodeRegistration.kubeletExtraArgs", Some(extra.collect()));
 
     let Some(api) = api else { return };
-    if let Some(node) = get(api, ObjectRef::new::<Node>(None, name.as_str().unwrap_or_default())).await
+    if let Some(node) = get(api, ObjectRef::new::<Node>(None, name.as_str().unwrap_or_default())).await.flatten()
         && node["metadata"]["labels"].get(CONTROL_PLANE_ROLE).is_some()
         && !crate::render::items(&node["spec"]["taints"]).iter().any(|taint| taint["key"] == CONTROL_PLANE_ROLE)
     {
@@ -122,21 +148,16 @@ pub async fn load(sandbox: Option<&Path>, warn: &dyn Fn(String)) -> Result<Store
         })
         .unwrap_or_default();
 
-    let api = local_api(&layout);
-    let mut config_maps = Vec::new();
-    if let Some(api) = &api {
-        config_maps =
-            join_all(stored::PLACES.map(|(_, name, _)| get(api, ObjectRef::new::<ConfigMap>(Some(SYSTEM), name))))
-                .await;
-    }
-    let in_cluster = documents_of(&config_maps)?;
-    let has_data = sandbox.and(layout.etcd_data.as_ref()).is_some_and(|folder| folder.join("member").exists());
-    let has_cluster = in_cluster.has(Kind::Cluster) || kubelet_has_enrolled(&layout) || has_data;
+    let (api, config_maps) = ask_cluster(&layout).await.unzip();
+    let in_cluster = documents_of(&config_maps.unwrap_or_default())?;
+    let has_cluster = in_cluster.has(Kind::Cluster) || has_served(&layout);
     if has_cluster && sandbox.is_none() && !documents.has(Kind::Init) {
         observe_node(&mut documents, &layout, api.as_ref()).await;
     }
     documents.update(in_cluster);
-    Ok(Stored { documents, has_cluster })
+    let chosen = documents.text(Kind::Cluster, "etcd.local.dataDir").filter(|_| sandbox.is_none()).map(PathBuf::from);
+    let has_etcd_data = chosen.or(layout.etcd_data).is_some_and(|folder| folder.join("member").exists());
+    Ok(Stored { documents, has_cluster, has_etcd_data, answered: api.is_some() })
 }
 
 /// The proxy variables that the control plane was given by the shell that first set it up.

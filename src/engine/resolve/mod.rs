@@ -1,0 +1,172 @@
+//! Turns flags, a file, what the node was set up with and what can be detected into one [`Spec`].
+
+pub mod init;
+mod stored;
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+pub use self::stored::has_served;
+use super::{Phase, Selection};
+use crate::config::{
+    ClusterConfig, Configuration, DEFAULT_API_PORT, Documents, InitConfig, Kind, Layout, Machine, Patches, Ports,
+    RunOptions, SandboxSpec, Spec, Version,
+};
+use crate::error::{Code, Error, Result};
+use crate::host::{files, machine};
+
+const VERSION: &str = "kubernetesVersion";
+
+/// A flag's value, as the field that it sets.
+pub struct Setting {
+    pub kind: Kind,
+    pub path: &'static str,
+    pub value: Value,
+    pub flag: String,
+}
+
+/// What the command line asks for.
+#[derive(Default)]
+pub struct Request {
+    pub sandbox: Option<PathBuf>,
+    pub file: Option<PathBuf>,
+    pub settings: Vec<Setting>,
+    pub kubeconfig_dir: Option<PathBuf>,
+    /// The phase or group that was named, if only that is to run.
+    pub only: Option<String>,
+    pub skipped_phases: Option<Vec<String>>,
+    pub options: RunOptions,
+}
+
+impl Request {
+    pub fn file_documents(&self) -> Result<Option<Documents>> {
+        self.file
+            .as_ref()
+            .map(|path| Documents::parse(&path.to_string_lossy(), &files::read_required(path)?))
+            .transpose()
+    }
+
+    /// The phases to run. `configured` is the file's `skipPhases`, which the flag replaces.
+    pub fn selection<S>(&self, configured: &[String], phases: &[Phase<S>]) -> Result<Selection> {
+        match &self.only {
+            Some(name) => Ok(Selection::Only(name.clone())),
+            None => Selection::skipping(self.skipped_phases.as_deref().unwrap_or(configured), phases),
+        }
+    }
+
+    /// The flags, laid over documents.
+    pub fn apply(&self, documents: &mut Documents) {
+        for setting in &self.settings {
+            documents.set(setting.kind, setting.path, &setting.value, &setting.flag);
+        }
+    }
+}
+
+/// The version to use where the documents name none, or only a release label such as `stable-1`.
+pub async fn settle_version(
+    documents: &mut Documents,
+    installed: impl AsyncFnOnce() -> Option<Version>,
+    warn: &dyn Fn(String),
+) {
+    let given = documents.text(Kind::Cluster, VERSION).map(str::to_owned);
+    let label = given.as_deref().and_then(|text| text.strip_prefix("stable").or(text.strip_prefix("latest")));
+    if given.is_some() && label.is_none() {
+        return;
+    }
+    let version = installed().await.unwrap_or(Version::FALLBACK);
+    let (major, minor) = version.major_minor();
+    // A label for another minor version stays, and is refused as not being a version.
+    if label.is_none_or(|series| {
+        ["".to_owned(), format!("-{major}"), format!("-{major}.{minor}")].iter().any(|fits| fits == series)
+    }) {
+        given.inspect(|label| {
+            warn(format!("using the installed {version} for {label:?}; release labels are not looked up"))
+        });
+        documents.set(Kind::Cluster, VERSION, &json!(version), "the installed Kubernetes");
+    }
+}
+
+fn read_patches(init: &mut InitConfig, warn: &dyn Fn(String)) -> Result<Patches> {
+    let mut patches = Patches::default();
+    let Some(folder) = init.patches.as_mut().filter(|folder| !folder.directory.is_empty()) else { return Ok(patches) };
+    let given = Path::new(&folder.directory);
+    let path = given.canonicalize().map_err(|error| Error::file("read the patches in", given, &error))?;
+    for file in files::list(&path)?.iter().filter(|file| !file.is_dir()) {
+        patches.add(&file.to_string_lossy(), || files::read_required(file))?.map(warn);
+    }
+    // It is stored, and a later run may start in another folder.
+    folder.directory = path.to_string_lossy().into_owned();
+    Ok(patches)
+}
+
+fn detect_address(given: Option<IpAddr>, cluster: &ClusterConfig) -> Result<IpAddr> {
+    match given {
+        Some(address) if address.is_loopback() => Err(Error::new(
+            Code::InvalidConfig,
+            format!("the advertise address {address} cannot be reached by pods or other nodes"),
+        )
+        .hint("give one of this machine's other addresses, or use `--sandbox DIR` for a control plane on loopback")),
+        Some(address) if !address.is_unspecified() => Ok(address),
+        _ => machine::default_address(given.unwrap_or(cluster.networking.service_subnet.address(0)).is_ipv4()),
+    }
+}
+
+/// Fills in what the configuration leaves to be detected.
+fn complete(
+    mut config: Configuration,
+    request: &Request,
+    sandbox: Option<(SandboxSpec, Ports)>,
+    warn: &dyn Fn(String),
+) -> Result<Spec> {
+    let invalid = |why| Error::new(Code::InvalidConfig, why);
+    let hostname = machine::hostname();
+    // Stored without a port, the endpoint would mean something else on a node with another bindPort.
+    let bind_port = config.init.api.port.unwrap_or(DEFAULT_API_PORT);
+    config.cluster.endpoint = config.cluster.endpoint.map(|endpoint| endpoint.or_port(bind_port));
+    let (init, cluster) = (&mut config.init, &config.cluster);
+    let node_name = match &init.node.name {
+        Some(name) => name.clone(),
+        None if sandbox.is_some() => "sandbox".parse().map_err(invalid)?,
+        None => hostname
+            .parse()
+            .map_err(|why| invalid(format!("the host name {why}")).hint("name the node with --node-name"))?,
+    };
+    let (address, cri_socket, ports) = match &sandbox {
+        Some((_, ports)) => (Ipv4Addr::LOCALHOST.into(), Default::default(), *ports),
+        None => {
+            let socket = init.node.cri_socket.clone().map_or_else(machine::cri_socket, Ok)?;
+            init.node.cri_socket = Some(socket.clone());
+            init.api.port.get_or_insert(DEFAULT_API_PORT);
+            (detect_address(init.api.address, cluster)?, socket, Ports::STANDARD)
+        }
+    };
+    (init.node.name, init.api.address) = (Some(node_name.clone()), Some(address));
+    let sandbox = sandbox.map(|(sandbox, _)| sandbox);
+    let mut layout = Layout::new(cluster, sandbox.as_ref().map(|sandbox| sandbox.root.as_path()));
+    layout.kubeconfigs = request.kubeconfig_dir.clone().unwrap_or(layout.kubeconfigs);
+    let version = cluster.version.clone().unwrap_or(Version::FALLBACK);
+    let proxy_variables = if sandbox.is_some() { Default::default() } else { machine::proxy_variables() };
+    Ok(Spec {
+        running: None,
+        unconfirmed: false,
+        release: version.release().map_err(invalid)?,
+        version,
+        node_name: node_name.to_string(),
+        address,
+        cri_socket,
+        ports: Ports { api_server: init.api.port.unwrap_or(ports.api_server), ..ports },
+        layout,
+        patches: read_patches(init, warn)?,
+        machine: Machine {
+            hostname,
+            trust_folders: machine::trust_folders(),
+            uses_systemd_resolved: machine::uses_systemd_resolved(),
+            proxy_variables,
+        },
+        sandbox,
+        options: request.options.clone(),
+        config,
+    })
+}

@@ -52,7 +52,7 @@ fn live_token<'a>(
 }
 
 /// The Secret's content for a token that is made now.
-pub fn secret_for(entry: &TokenConfig, token: Token) -> TokenSecret {
+fn secret_for(entry: &TokenConfig, token: Token) -> TokenSecret {
     TokenSecret {
         token,
         description: entry.description.clone(),
@@ -62,13 +62,13 @@ pub fn secret_for(entry: &TokenConfig, token: Token) -> TokenSecret {
     }
 }
 
-async fn ensure_token(
+/// Brings a token's Secret in line with its entry, keeping the expiry of a `live` one whose lifetime is the same.
+pub async fn ensure_token(
     cluster: &Objects<'_>,
-    live: &[(TokenSecret, Value)],
-    index: usize,
+    live: Option<&(TokenSecret, Value)>,
     entry: &TokenConfig,
+    index: Option<usize>,
 ) -> Result<TokenSecret> {
-    let live = live_token(live, index, entry);
     let token =
         entry.token.clone().or_else(|| live.map(|(secret, _)| secret.token.clone())).unwrap_or_else(Token::generate);
     let mut wanted = secret_for(entry, token);
@@ -83,7 +83,11 @@ async fn ensure_token(
     }
     if wanted.is_valid_at(Timestamp::now()) {
         let mut object = wanted.to_object();
-        object["metadata"]["annotations"] = json!({ENTRY: index.to_string(), TTL: entry.ttl()});
+        object["metadata"]["annotations"] = json!({TTL: entry.ttl()});
+        let known = live.and_then(|(_, object)| object["metadata"]["annotations"][ENTRY].as_str().map(str::to_owned));
+        if let Some(index) = index.map(|index| index.to_string()).or(known) {
+            object["metadata"]["annotations"][ENTRY] = index.into();
+        }
         cluster.ensure(&object).await?;
     }
     Ok(wanted)
@@ -109,7 +113,13 @@ pub async fn ensure(cx: &Context) -> Result<()> {
     let info = config_map(PUBLIC, "cluster-info", json!({"kubeconfig": public.to_yaml()}));
     let tokens = async {
         let live = list(&cluster).await?;
-        try_join_all(entries.iter().enumerate().map(|(index, entry)| ensure_token(&cluster, &live, index, entry))).await
+        try_join_all(
+            entries
+                .iter()
+                .enumerate()
+                .map(|(index, entry)| ensure_token(&cluster, live_token(&live, index, entry), entry, Some(index))),
+        )
+        .await
     };
     let (tokens, ()) = tokio::try_join!(tokens, cluster.ensure_all(rbac::joining().into_iter().chain([info])))?;
     sign_cluster_info(&cluster, &tokens, spec.init().timeouts.api_call).await?;

@@ -86,7 +86,7 @@ fn waiting_for(component: Component) -> Phase {
 
 pub fn phases() -> Vec<Phase> {
     let first = [
-        Phase::new("preflight", "Check the machine and pull the images", preflight::control_plane),
+        Phase::new("preflight", "Check the machine and pull the images", preflight::run),
         Phase::new("sandbox", "", settings::mark_sandbox).after(["preflight"]).implied(),
         Phase::new("settings", "", settings::store).after(["sandbox"]).unless(settings::check),
     ];

@@ -14,7 +14,7 @@ pub fn read(cx: &Context, name: &str) -> Result<Result<Kubeconfig, String>> {
     Ok(bytes.map_or(Err("it is missing".to_owned()), |bytes| Kubeconfig::parse(&bytes, &cx.layout().kubeconfigs)))
 }
 
-fn with_files(cx: &Context, kubeconfig: &Kubeconfig) -> Result<Kubeconfig, String> {
+pub fn with_files(cx: &Context, kubeconfig: &Kubeconfig) -> Result<Kubeconfig, String> {
     kubeconfig
         .clone()
         .embed(|path| cx.read(path).ok().flatten().ok_or_else(|| format!("{} cannot be read", path.display())))
@@ -57,11 +57,12 @@ pub async fn ensure(cx: &Context, account: &Account) -> Result<()> {
     let mut kubeconfig = present.unwrap_or_default();
     let mut reasons = Vec::new();
     if let Err(why) = verdict {
+        require_unless_signable(&ca, &cx.layout().kubeconfig(account.name), Err(why.clone()))?;
         let profile = (account.profile)(spec);
         let (certificate, key) = found.reissue(cx, &profile, &ca).await?;
         kubeconfig.certificate = Some(Material::Embedded(certificate.into()));
         kubeconfig.key = Some(Material::Embedded(key.pem().to_vec()));
-        (kubeconfig.user_name, kubeconfig.cluster_name) = (profile.common_name, spec.cluster().name.clone());
+        kubeconfig.cluster_name.clone_from(&spec.cluster().name);
         reasons.push(why);
     }
     let (is_new, server) = (kubeconfig.server.is_empty(), account.server(spec));
@@ -82,5 +83,7 @@ pub async fn ensure(cx: &Context, account: &Account) -> Result<()> {
     if reasons.is_empty() && !is_new {
         return Ok(());
     }
+    // The name tells a file that the kubelet wrote, and has therefore loaded, from one that was written for it.
+    kubeconfig.user_name = (account.profile)(spec).common_name;
     cx.ensure(File::private(cx.layout().kubeconfig(account.name), kubeconfig.to_yaml()), &reasons.join("; "))
 }

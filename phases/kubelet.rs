@@ -49,7 +49,10 @@ async fn ensure_running(cx: &Context) -> Result<()> {
         return cx.act(Action::Started, "kubelet", "", KUBELET.restart()).await;
     };
     let layout = cx.layout();
-    let inputs = [layout.kubelet_config(), layout.kubelet_flags(), layout.kubeconfig("kubelet")];
+    // After a TLS bootstrap it is the kubelet that has written kubelet.conf, under this name.
+    let is_its_own = kubeconfigs::read(cx, "kubelet")?.is_ok_and(|kubeconfig| kubeconfig.user_name == "default-auth");
+    let mut inputs = vec![layout.kubelet_config(), layout.kubelet_flags(), layout.kubeconfig("bootstrap-kubelet")];
+    inputs.extend((!is_its_own).then(|| layout.kubeconfig("kubelet")));
     let mut reason = cx.changed_since(since, &inputs).map(|input| format!("{} changed", input.display()));
     for component in Component::ALL {
         // A back-off lasts up to five minutes, and lives only in the kubelet's memory.

@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use crate::cluster::ObjectRef;
 use crate::config::{CONTROL_PLANE_ROLE, Taint};
-use crate::engine::{Context, Objects};
-use crate::error::Result;
+use crate::engine::{Action, Context, Objects};
+use crate::error::{Error, Result};
+use crate::host::systemd::KUBELET;
 use crate::render::{items, kubelet};
 
 /// The taints that this program has put on the Node. One that the operator then removes, as is usual on a
@@ -25,6 +26,21 @@ fn retaint(live: &[Value], applied: &[Value], wanted: &[Value]) -> Vec<Value> {
     let replaced: Vec<_> = dropped.chain(new.iter().copied().filter(|taint| !live.contains(taint))).collect();
     let kept = live.iter().filter(|taint| !replaced.iter().any(|other| same_slot(taint, other)));
     new.iter().copied().filter(|taint| !live.contains(taint)).chain(kept).cloned().collect()
+}
+
+/// A kubelet registers only as it starts, so one whose Node has been deleted is restarted.
+pub async fn wait_until_registered(cx: &Context, cluster: &Objects<'_>) -> Result<()> {
+    let id = this_node(cx);
+    let registered =
+        async || cluster.get(&id).await?.map(drop).ok_or_else(|| Error::pending("the kubelet has not registered it"));
+    if registered().await.is_ok() {
+        return Ok(());
+    }
+    let since = cx.started("kubelet", KUBELET.state().await.and_then(|state| state.running_since));
+    if cx.spec().running.is_some() && since.is_some_and(|since| since < cx.began()) {
+        cx.act(Action::Restarted, "kubelet", "its Node does not exist", KUBELET.restart()).await?;
+    }
+    cx.wait(&id, cx.spec().init().timeouts.kubelet_health, registered).await.map(drop)
 }
 
 pub async fn mark_control_plane(cx: &Context) -> Result<()> {
@@ -46,7 +62,9 @@ pub async fn mark_control_plane(cx: &Context) -> Result<()> {
         }
         patch
     };
-    cx.cluster().await?.amend(&this_node(cx), init.timeouts.kubelet_health, "marked as a control plane", edit).await
+    let cluster = cx.cluster().await?;
+    wait_until_registered(cx, &cluster).await?;
+    cluster.amend(&this_node(cx), init.timeouts.kubelet_health, "marked as a control plane", edit).await
 }
 
 /// Records the runtime's socket where a kubeadm that has no instance configuration looks for it.

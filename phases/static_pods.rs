@@ -18,11 +18,10 @@ pub fn surroundings(cx: &Context) -> Result<Surroundings> {
     let etcd = on_disk(cx, Component::Etcd)?
         .filter(|pod| pod::flag(pod, "initial-cluster-state") == Some("existing"))
         .unwrap_or_default();
-    let peers =
-        pod::flag(&etcd, "initial-cluster").unwrap_or_default().split(',').filter_map(|peer| peer.split_once('='));
+
     Ok(Surroundings {
         external_ca: cx.exists(&cx.layout().certificate("ca")) && !cx.exists(&cx.layout().key("ca")),
-        etcd_peers: peers.map(|(name, url)| (name.to_owned(), url.to_owned())).collect(),
+        etcd_peers: pod::etcd_peers(&etcd),
     })
 }
 

@@ -40,7 +40,7 @@ pub fn resources() -> Vec<Finding> {
 fn forwarding(cx: &Context) -> impl Iterator<Item = Finding> {
     let mut families: Vec<_> =
         cx.spec().cluster().networking.service_subnet.iter().map(|subnet| subnet.addr().is_ipv4()).collect();
-    families.push(cx.spec().address.is_ipv4());
+    families.extend(cx.spec().init().api.address.map(|address| address.is_ipv4()));
     let settings = [(true, "net/ipv4/ip_forward"), (false, "net/ipv6/conf/default/forwarding")];
     settings.into_iter().filter(move |(ipv4, _)| families.contains(ipv4)).filter_map(|(_, setting)| {
         let is_on = std::fs::read_to_string(format!("/proc/sys/{setting}")).is_ok_and(|value| value.trim() == "1");

@@ -4,18 +4,18 @@ mod images;
 mod machine;
 mod ports;
 
-use crate::engine::Context;
+use crate::engine::{Context, Effects};
 use crate::error::{Code, Error, Result};
 
 /// Something that a check found.
-struct Finding {
+pub struct Finding {
     check: String,
     text: String,
     is_fatal: bool,
 }
 
 impl Finding {
-    fn error(check: impl ToString, text: impl ToString) -> Self {
+    pub fn error(check: impl ToString, text: impl ToString) -> Self {
         Self { check: check.to_string(), text: text.to_string(), is_fatal: true }
     }
 
@@ -25,10 +25,11 @@ impl Finding {
 }
 
 /// Warns of what is harmless or ignored, and fails with all the rest.
-fn report(cx: &Context, findings: impl IntoIterator<Item = Finding>) -> Result<()> {
-    let node = &cx.spec().init().node;
+pub fn report(cx: &Effects, ignored: &[String], findings: impl IntoIterator<Item = Finding>) -> Result<()> {
+    let is_ignored =
+        |check: &str| ignored.iter().any(|name| name.eq_ignore_ascii_case("all") || name.eq_ignore_ascii_case(check));
     let (fatal, harmless): (Vec<_>, Vec<_>) =
-        findings.into_iter().partition(|finding| finding.is_fatal && !node.ignores(&finding.check));
+        findings.into_iter().partition(|finding| finding.is_fatal && !is_ignored(&finding.check));
     harmless.iter().for_each(|finding| cx.warn(format!("{}: {}", finding.check, finding.text)));
     let mut names: Vec<_> = fatal.iter().map(|finding| finding.check.as_str()).collect();
     names.dedup();
@@ -39,12 +40,16 @@ fn report(cx: &Context, findings: impl IntoIterator<Item = Finding>) -> Result<(
         .map_err(|error| error.hint(format!("to go on regardless, pass --ignore-preflight-errors={}", names.join(","))))
 }
 
-pub async fn control_plane(cx: &Context) -> Result<()> {
+pub async fn run(cx: &Context) -> Result<()> {
+    let ignored = &cx.spec().init().node.ignored_checks;
     if cx.spec().sandbox.is_some() {
-        return report(cx, ports::control_plane(cx).await);
+        return report(cx, ignored, ports::control_plane(cx).await);
     }
-    report(cx, machine::privileges())?;
+    report(cx, ignored, machine::privileges())?;
+    if cx.spec().is_worker() {
+        return report(cx, ignored, machine::any_node(cx).await);
+    }
     let (node, ports) = tokio::join!(machine::any_node(cx), ports::control_plane(cx));
-    report(cx, machine::resources().into_iter().chain(node).chain(ports))?;
-    report(cx, images::ensure(cx).await)
+    report(cx, ignored, machine::resources().into_iter().chain(node).chain(ports))?;
+    report(cx, ignored, images::ensure(cx).await)
 }

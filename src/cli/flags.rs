@@ -6,7 +6,7 @@ use clap::{Arg, ArgAction, ArgMatches};
 use serde_json::{Map, Value};
 
 use crate::config::Kind;
-use crate::engine::resolve::Setting;
+use crate::engine::resolve::{Request, Setting};
 use crate::error::{Code, Error, Result};
 
 #[derive(Clone, Copy)]
@@ -28,6 +28,7 @@ pub struct Flag {
     form: Form,
     help: &'static str,
     short: Option<char>,
+    requires: Option<&'static str>,
     field: Option<(Kind, &'static str)>,
     /// The groups of phases that take it, separated by spaces; `*` is all of them.
     groups: &'static str,
@@ -36,11 +37,15 @@ pub struct Flag {
 
 impl Flag {
     pub const fn new(name: &'static str, form: Form, help: &'static str) -> Self {
-        Self { name, form, help, short: None, field: None, groups: "", on_command: true }
+        Self { name, form, help, short: None, requires: None, field: None, groups: "", on_command: true }
     }
 
     pub const fn short(self, short: char) -> Self {
         Self { short: Some(short), ..self }
+    }
+
+    pub const fn requires(self, other: &'static str) -> Self {
+        Self { requires: Some(other), ..self }
     }
 
     pub const fn sets(self, kind: Kind, path: &'static str) -> Self {
@@ -63,6 +68,7 @@ impl Flag {
 
     pub fn arg(&self) -> Arg {
         let arg = Arg::new(self.name).long(self.name).short(self.short).help(self.help);
+        let arg = self.requires.into_iter().fold(arg, Arg::requires);
         match self.form {
             Form::Switch => {
                 let values = clap::builder::BoolishValueParser::new();
@@ -126,6 +132,12 @@ impl<'a> Given<'a> {
     pub fn list(self, name: &str) -> Option<Vec<String>> {
         let items = self.0.try_get_many::<String>(name).ok().flatten()?;
         Some(items.map(|item| item.trim().to_owned()).filter(|item| !item.is_empty()).collect())
+    }
+
+    /// What the flags that all commands spell alike ask for.
+    pub fn request(self, settings: Vec<Setting>) -> Request {
+        let file = self.text("config").filter(|path| !path.is_empty()).map(Into::into);
+        Request { file, settings, skipped_phases: self.list("skip-phases"), ..Request::default() }
     }
 
     pub fn settings(self, flags: &[Flag]) -> Result<Vec<Setting>> {

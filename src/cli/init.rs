@@ -108,11 +108,9 @@ fn request(session: &Session, given: Given) -> Result<Request> {
     let usual_kubeconfig = Layout::standard(session.sandbox.as_deref()).kubeconfig("admin");
     Ok(Request {
         sandbox: session.sandbox.clone(),
-        file: given.text("config").filter(|path| !path.is_empty()).map(Into::into),
-        settings: given.settings(FLAGS)?,
+
         kubeconfig_dir: given.path("kubeconfig-dir"),
-        only: None,
-        skipped_phases: given.list("skip-phases"),
+
         options: RunOptions {
             upload_certs: given.switch("upload-certs"),
             hide_token: given.switch("skip-token-print"),
@@ -121,6 +119,7 @@ fn request(session: &Session, given: Given) -> Result<Request> {
             force: given.switch("force"),
             kubeconfig: given.path("kubeconfig").filter(|path| *path != usual_kubeconfig),
         },
+        ..given.request(given.settings(FLAGS)?)
     })
 }
 

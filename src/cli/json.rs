@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::io::Write;
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::Renderer;
 use crate::engine::{Change, Event, JoinCommand};
@@ -31,16 +31,27 @@ struct Document {
     join: Option<JoinCommand>,
     #[serde(skip_serializing_if = "String::is_empty")]
     output: String,
+    #[serde(flatten)]
+    answer: Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<Error>,
 }
 
-#[derive(Default)]
-pub struct Json(RefCell<Document>);
+pub struct Json {
+    document: RefCell<Document>,
+    /// kubeadm prints a list as one document for each item, and its callers count on that.
+    as_kubeadm: bool,
+}
+
+impl Json {
+    pub fn new(as_kubeadm: bool) -> Self {
+        Self { document: RefCell::default(), as_kubeadm }
+    }
+}
 
 impl Renderer for Json {
     fn event(&self, event: Event) {
-        let mut document = self.0.borrow_mut();
+        let mut document = self.document.borrow_mut();
         match event {
             Event::Changed(mut change) => {
                 change.diff = change.diff.filter(|_| document.dry_run);
@@ -50,6 +61,8 @@ impl Renderer for Json {
             Event::Note { text, .. } => document.notes.push(text),
             Event::Warning(text) => document.warnings.push(text),
             Event::Output(text) => document.output += &(text + "\n"),
+            Event::Answer { fields, .. } => document.answer.extend(fields.as_object().cloned().unwrap_or_default()),
+            Event::Objects { items, .. } => drop(document.answer.insert("items".to_owned(), items.into())),
             Event::Token(token) => document.tokens.push(token),
             Event::CertificateKey(key) => document.certificate_key = Some(key),
             Event::Joinable(command) => document.join = Some(command),
@@ -58,14 +71,19 @@ impl Renderer for Json {
     }
 
     fn begin_dry_run(&self) {
-        self.0.borrow_mut().dry_run = true;
+        self.document.borrow_mut().dry_run = true;
     }
 
     fn finish(&self, result: &Result<()>) {
-        let mut document = self.0.take();
+        let mut document = self.document.take();
         (document.changed, document.error) = (!document.changes.is_empty(), result.clone().err());
-        let text = serde_json::to_string_pretty(&document).expect("the document holds only text, lists and maps");
-        // A reader that has gone away is no reason to fail.
-        let _ = writeln!(std::io::stdout(), "{text}");
+        let documents = match document.answer.get("items").and_then(Value::as_array).filter(|_| self.as_kubeadm) {
+            Some(items) => items.iter().map(serde_json::to_string_pretty).collect(),
+            None => vec![serde_json::to_string_pretty(&document)],
+        };
+        for text in documents {
+            // A reader that has gone away is no reason to fail.
+            let _ = writeln!(std::io::stdout(), "{}", text.expect("a document holds only text, lists and maps"));
+        }
     }
 }

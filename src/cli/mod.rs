@@ -1,11 +1,16 @@
 //! The command line, and the two renderings of what a command did.
 
+mod certs;
+mod etcd;
 mod flags;
 mod init;
+mod join;
 mod json;
 mod phases;
 mod reset;
+mod table;
 mod text;
+mod token;
 mod words;
 
 use std::path::PathBuf;
@@ -26,6 +31,9 @@ trait Renderer {
     /// Changes from here on are only planned.
     fn begin_dry_run(&self);
 
+    /// Scripts capture this command's answer, so nothing else may go to stdout.
+    fn keep_stdout_for_answer(&self) {}
+
     /// Closing words for a person, which a program has no use for.
     fn advise(&self, _text: &str) {}
 
@@ -34,6 +42,8 @@ trait Renderer {
 
 /// What every command gets.
 struct Session {
+    /// What this program is called in the commands that it prints.
+    program: &'static str,
     renderer: Rc<dyn Renderer>,
     sandbox: Option<PathBuf>,
 }
@@ -70,18 +80,29 @@ fn command(name: &str) -> Command {
                 .value_parser(value_parser!(PathBuf))
                 .conflicts_with("sandbox"),
         ])
-        .subcommands([init::command(), reset::command()])
+        .subcommands([
+            init::command(),
+            join::command(),
+            reset::command(),
+            token::command(),
+            certs::command(),
+            etcd::command(),
+        ])
 }
 
-async fn dispatch(matches: &ArgMatches, renderer: Rc<dyn Renderer>) -> Result<()> {
+async fn dispatch(program: &'static str, matches: &ArgMatches, renderer: Rc<dyn Renderer>) -> Result<()> {
     if let Some(root) = matches.get_one::<PathBuf>("rootfs") {
         let entered = std::os::unix::fs::chroot(root).and_then(|()| std::env::set_current_dir("/"));
         entered.map_err(|error| Error::file("change root to", root, &error))?;
     }
     let sandbox = matches.get_one::<PathBuf>("sandbox").map(|given| sandbox::root(given)).transpose()?;
-    let session = Session { renderer, sandbox };
+    let session = Session { program, renderer, sandbox };
     match matches.subcommand() {
         Some(("init", matches)) => init::run(&session, matches).await,
+        Some(("join", matches)) => join::run(&session, matches).await,
+        Some(("token", matches)) => token::run(&session, matches).await,
+        Some(("certs", matches)) => certs::run(&session, matches).await,
+        Some(("etcd", matches)) => etcd::run(&session, matches).await,
         Some(("reset", matches)) => reset::run(&session, matches).await,
         _ => unreachable!("clap requires one of the commands above"),
     }
@@ -111,19 +132,19 @@ pub fn main() -> ExitCode {
     let matches = match command.try_get_matches_from(&words) {
         Ok(matches) => matches,
         Err(error) if error.use_stderr() && words::asks_for_json(&words) => {
-            json::Json::default().finish(&Err(Error::new(Code::Usage, error.to_string().trim())));
+            json::Json::new(false).finish(&Err(Error::new(Code::Usage, error.to_string().trim())));
             return ExitCode::from(2);
         }
         Err(error) => error.exit(),
     };
     let renderer: Rc<dyn Renderer> = match matches.get_one::<String>("output").map(String::as_str) {
-        Some("json") => Rc::new(json::Json::default()),
+        Some("json") => Rc::new(json::Json::new(name == "kubeadm")),
         _ => Rc::new(text::Text::new(name, matches.get_one::<u8>("v").is_some_and(|level| *level > 0))),
     };
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().expect("the system can run an event loop");
     let result = runtime.block_on(async {
-        tokio::select! { result = dispatch(&matches, renderer.clone()) => result, error = interruption() => Err(error) }
+        tokio::select! { result = dispatch(name, &matches, renderer.clone()) => result, error = interruption() => Err(error) }
     });
     // A key that is still being made is no longer wanted.
     runtime.shutdown_background();

@@ -16,6 +16,7 @@ pub struct Text {
     verbose: bool,
     began: Instant,
     dry_run: Cell<bool>,
+    answer_only: Cell<bool>,
     changes: Cell<usize>,
     under_way: RefCell<Vec<String>>,
     /// Draws on stderr, and only if that is a terminal.
@@ -39,6 +40,7 @@ fn verbs(action: Action) -> (&'static str, &'static str) {
         Action::Started => ("Started", "Would start"),
         Action::Restarted => ("Restarted", "Would restart"),
         Action::Stopped => ("Stopped", "Would stop"),
+        Action::Unmounted => ("Unmounted", "Would unmount"),
         Action::Pulled => ("Pulled", "Would pull"),
     }
 }
@@ -47,8 +49,8 @@ impl Text {
     pub fn new(program: &'static str, verbose: bool) -> Self {
         let style = ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}").expect("the template is valid");
         let progress = ProgressBar::new_spinner().with_style(style);
-        let (dry_run, changes, under_way, join) = Default::default();
-        Self { program, verbose, began: Instant::now(), dry_run, changes, under_way, progress, join }
+        let (dry_run, answer_only, changes, under_way, join) = Default::default();
+        Self { program, verbose, began: Instant::now(), dry_run, answer_only, changes, under_way, progress, join }
     }
 
     /// A reader that has gone away does not stop the work.
@@ -67,6 +69,9 @@ impl Text {
 
     fn change(&self, change: Change) {
         self.changes.set(self.changes.get() + 1);
+        if self.answer_only.get() && !self.dry_run.get() {
+            return;
+        }
         let (done, planned) = verbs(change.action);
         let backup = change.backup.map(|path| format!("the old file is {}", path.display()));
         let remarks: Vec<_> =
@@ -131,7 +136,7 @@ impl Renderer for Text {
             Event::Detail { phase, text } if self.verbose => self.err(&format!("[{phase}] {text}")),
             Event::Detail { .. } => {}
             Event::Warning(text) => self.err(&format!("warning: {text}")),
-            Event::Output(text) => self.out(&text),
+            Event::Output(text) | Event::Answer { text, .. } | Event::Objects { text, .. } => self.out(&text),
             Event::Token(token) => self.line("bootstrap-token", &format!("Using token: {token}")),
             Event::CertificateKey(key) => self.line("upload-certs", &format!("Using certificate key:\n{key}")),
             Event::Joinable(command) => *self.join.borrow_mut() = Some(command),
@@ -140,6 +145,10 @@ impl Renderer for Text {
 
     fn begin_dry_run(&self) {
         self.dry_run.set(true);
+    }
+
+    fn keep_stdout_for_answer(&self) {
+        self.answer_only.set(true);
     }
 
     fn advise(&self, text: &str) {

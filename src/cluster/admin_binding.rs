@@ -75,7 +75,8 @@ impl Request<'_> {
                 Ok(_) => Ok(true),
                 Err(error) if error.is(Status::is_already_exists) => Ok(false),
                 Err(error) => {
-                    reply_lost.set(reply_lost.get() || matches!(error, ApiError::Unanswered(_)));
+                    reply_lost
+                        .set(reply_lost.get() || matches!(error, ApiError::Unanswered(_) | ApiError::Unreachable(_)));
                     Err(worth_retrying(error))
                 }
             }

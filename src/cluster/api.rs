@@ -1,6 +1,7 @@
 //! Requests to an API server. Each has a deadline, and each failure says whether a retry can help.
 
 use std::fmt;
+use std::io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
@@ -22,6 +23,8 @@ type Request = http::Request<Vec<u8>>;
 pub enum ApiError {
     /// The server answered with an error.
     Refused { status: Box<Status>, retry_after: Option<Duration> },
+    /// There is no way to the server's machine: no address for its name, no route, or silence.
+    Unreachable(String),
     /// No answer came, so a write may or may not have happened.
     Unanswered(String),
     /// No attempt can succeed: the request cannot be made, or the two ends do not trust each other.
@@ -41,14 +44,24 @@ impl ApiError {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Refused { status, retry_after } => retry_after.is_some() || status.code == 429 || status.code >= 500,
-            Self::Unanswered(_) => true,
+            Self::Unreachable(_) | Self::Unanswered(_) => true,
             Self::Impossible(_) => false,
         }
     }
 
     fn from_transport(error: &(dyn std::error::Error + 'static)) -> Self {
         let cause = root_cause(error);
-        if cause.contains("invalid peer certificate") { Self::Impossible(cause) } else { Self::Unanswered(cause) }
+        let is_unreachable = |error: &(dyn std::error::Error + 'static)| {
+            let kind = error.downcast_ref::<std::io::Error>().map(std::io::Error::kind);
+            matches!(kind, Some(HostUnreachable | NetworkUnreachable | TimedOut)) || error.to_string() == "dns error"
+        };
+        if cause.contains("invalid peer certificate") {
+            Self::Impossible(cause)
+        } else if std::iter::successors(Some(error), |error| error.source()).any(is_unreachable) {
+            Self::Unreachable(cause)
+        } else {
+            Self::Unanswered(cause)
+        }
     }
 }
 
@@ -56,7 +69,7 @@ impl fmt::Display for ApiError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Refused { status, .. } => write!(f, "{} (HTTP {})", status.message, status.code),
-            Self::Unanswered(cause) | Self::Impossible(cause) => f.write_str(cause),
+            Self::Unreachable(cause) | Self::Unanswered(cause) | Self::Impossible(cause) => f.write_str(cause),
         }
     }
 }
@@ -144,6 +157,10 @@ impl Api {
     async fn persist<T>(&self, doing: String, attempt: impl AsyncFn() -> Result<T, ApiError>) -> Result<T> {
         let result = self.patience.retry(|| async { Ok(attempt().await?) }).await;
         result.map_err(|error| error.during(format!("cannot {doing} at {}", self.server)))
+    }
+
+    pub async fn download(&self, path: &str) -> Result<Vec<u8>> {
+        self.persist("download the file".to_owned(), async || self.fetch(path).await).await
     }
 
     pub async fn get(&self, object: &ObjectRef) -> Result<Option<Value>> {

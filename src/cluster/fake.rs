@@ -17,6 +17,7 @@ pub enum Reply {
     Status(u16, &'static str, u32),
     /// The connection breaks before the server has seen the request.
     Reset,
+    NoRoute,
     /// The store handles the request, and then the connection breaks.
     Lost,
 }
@@ -58,7 +59,8 @@ impl State {
     }
 
     fn answer(&mut self, user: &str, request: &http::request::Parts, body: Value) -> Reply {
-        let resource = request.uri.path().split('/').nth(4).unwrap_or_default();
+        let path = request.uri.path();
+        let resource = path.split('/').nth(if path.starts_with("/api/") { 3 } else { 4 }).unwrap_or_default();
         let call = format!("{user} {} {resource}", request.method);
         self.calls.push((call.clone(), Instant::now()));
         let Some(reactor) = self.reactors.iter_mut().find(|reactor| reactor.call == call && reactor.left > 0) else {
@@ -108,6 +110,7 @@ impl FakeServer {
                         let details = json!({"retryAfterSeconds": seconds});
                         (code, json!({"status": "Failure", "reason": reason, "message": reason, "details": details}))
                     }
+                    Reply::NoRoute => return Err(std::io::ErrorKind::HostUnreachable.into()),
                     Reply::Reset | Reply::Lost => return Err(std::io::Error::other("connection reset")),
                 };
                 Ok(Response::builder().status(code).body(Body::from(body.to_string().into_bytes())).unwrap())

@@ -3,6 +3,8 @@
 pub mod admin_binding;
 mod api;
 mod connect;
+pub mod discovery;
+pub mod etcd;
 #[cfg(test)]
 pub mod fake;
 mod object;

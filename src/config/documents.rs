@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::cluster::ClusterConfig;
 use super::field::{Field, Reader, Unknown, choice, closest, problem};
+use super::join::{JoinConfig, ResetConfig};
 use super::node::InitConfig;
 use super::tree::{Content, Node, Origin};
 use super::{passthrough, v1beta3, validate, yaml};
@@ -45,6 +46,8 @@ impl Kind {
         match self {
             Self::Init => InitConfig::paths("", &mut paths),
             Self::Cluster => ClusterConfig::paths("", &mut paths),
+            Self::Join => JoinConfig::paths("", &mut paths),
+            Self::Reset => ResetConfig::paths("", &mut paths),
             _ => {}
         }
         paths
@@ -155,6 +158,10 @@ impl Documents {
         self.warnings.extend(newer.warnings);
     }
 
+    pub fn is_set(&self, kind: Kind, path: &str) -> bool {
+        self.trees.get(&kind).is_some_and(|tree| tree.get(path).is_some())
+    }
+
     pub fn text(&self, kind: Kind, path: &str) -> Option<&str> {
         self.trees.get(&kind)?.get(path)?.text()
     }
@@ -169,7 +176,7 @@ impl Documents {
     }
 
     fn put_unless_set(&mut self, kind: Kind, path: &str, node: Node) {
-        if self.trees.get(&kind).and_then(|tree| tree.get(path)).is_none() {
+        if !self.is_set(kind, path) {
             self.put(kind, path, node);
         }
     }
@@ -185,8 +192,12 @@ impl Documents {
 
     /// Takes one field from `stored` unless it is set here.
     pub fn inherit(&mut self, stored: &Self, kind: Kind, path: &str) {
-        if let Some(node) = stored.trees.get(&kind).and_then(|tree| tree.get(path)) {
-            self.put_unless_set(kind, path, node.clone());
+        self.inherit_as(stored, (kind, path), (kind, path));
+    }
+
+    pub fn inherit_as(&mut self, stored: &Self, from: (Kind, &str), to: (Kind, &str)) {
+        if let Some(node) = stored.trees.get(&from.0).and_then(|tree| tree.get(from.1)) {
+            self.put_unless_set(to.0, to.1, node.clone());
         }
     }
 
@@ -212,7 +223,7 @@ impl Documents {
 
     /// Reads and checks what `init` uses. Returns it with the warnings.
     pub fn configuration(&self) -> Result<(Configuration, Vec<String>)> {
-        let mut findings = Findings { problems: Vec::new(), warnings: self.warnings.clone() };
+        let mut findings = self.findings();
         let init: InitConfig = self.read(Kind::Init, &mut findings);
         let mut cluster: ClusterConfig = self.read(Kind::Cluster, &mut findings);
         if cluster.etcd.external.is_none() {
@@ -221,15 +232,42 @@ impl Documents {
         let kubelet = passthrough::kubelet_overrides(&cluster, &self.read(Kind::Kubelet, &mut findings));
         let kube_proxy = passthrough::kube_proxy_overrides(&cluster, &self.read(Kind::KubeProxy, &mut findings));
         let configuration = Configuration { init, cluster, kubelet, kube_proxy };
+        let mistakes = validate::mistakes(&configuration);
+        self.conclude(configuration, findings, mistakes)
+    }
+
+    /// Reads and checks what `join` uses. Only a single phase can do without a way to find the cluster.
+    pub fn join(&self, needs_discovery: bool) -> Result<(JoinConfig, Vec<String>)> {
+        let mut findings = self.findings();
+        let config: JoinConfig = self.read(Kind::Join, &mut findings);
+        let mistakes = validate::join_mistakes(&config, needs_discovery);
+        self.conclude(config, findings, mistakes)
+    }
+
+    pub fn reset(&self) -> Result<(ResetConfig, Vec<String>)> {
+        let mut findings = self.findings();
+        self.conclude(self.read(Kind::Reset, &mut findings), findings, Vec::new())
+    }
+
+    fn findings(&self) -> Findings {
+        Findings { problems: Vec::new(), warnings: self.warnings.clone() }
+    }
+
+    fn conclude<T>(
+        &self,
+        value: T,
+        mut findings: Findings,
+        mistakes: Vec<validate::Mistake>,
+    ) -> Result<(T, Vec<String>)> {
         let unreadable = findings.problems.len();
-        for (kind, path, why) in validate::mistakes(&configuration) {
+        for (kind, path, why) in mistakes {
             // A field that could not be read has its default here, and has been reported already.
             let place = self.blame(kind, &path, "");
             if !findings.problems[..unreadable].iter().take(SHOWN).any(|problem| problem.starts_with(&place)) {
                 findings.problems.push(place + &why);
             }
         }
-        invalid(findings.problems).map(|()| (configuration, findings.warnings))
+        invalid(findings.problems).map(|()| (value, findings.warnings))
     }
 }
 

@@ -76,7 +76,7 @@ impl Reader {
 }
 
 pub fn problem(origin: &Origin, path: &str, why: impl Display) -> String {
-    if origin.source.starts_with("--") || path.is_empty() {
+    if origin.line.is_none() || path.is_empty() {
         format!("{origin}: {why}")
     } else {
         format!("{origin}: {path}: {why}")

@@ -102,6 +102,16 @@ checked_text!(
     }
 );
 
+checked_text!(
+    /// The hash of a CA's public key.
+    CaPin,
+    "a hash of the form sha256: and 64 hexadecimal digits",
+    |text| {
+        let pin = text.to_lowercase();
+        (hex::decode(pin.strip_prefix("sha256:")?).ok()?.len() == 32).then_some(pin)
+    }
+);
+
 checked_text!(AbsolutePath, "an absolute path", |text| {
     (text.starts_with('/') && !text.contains(char::is_control)).then(|| text.to_owned())
 });

@@ -93,6 +93,13 @@ impl Taint {
     }
 }
 
+impl std::fmt::Display for Taint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let value = self.value.as_ref().map(|value| format!("={value}")).unwrap_or_default();
+        write!(f, "{}{value}:{}", self.key, self.effect.map_or("", TaintEffect::word))
+    }
+}
+
 impl TokenConfig {
     pub fn usages(&self) -> &[Usage] {
         if self.usages.is_empty() { &[Usage::Signing, Usage::Authentication] } else { &self.usages }
@@ -107,12 +114,5 @@ impl TokenConfig {
 
     pub fn ttl(&self) -> GoDuration {
         self.ttl.unwrap_or(GoDuration::hours(24))
-    }
-}
-
-impl Registration {
-    /// Whether a failure of the named preflight check is only a warning.
-    pub fn ignores(&self, check: &str) -> bool {
-        self.ignored_checks.iter().any(|name| name.eq_ignore_ascii_case("all") || name.eq_ignore_ascii_case(check))
     }
 }

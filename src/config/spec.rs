@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::cluster::{ClusterConfig, DEFAULT_REPOSITORY, last_value};
 use super::component::Component;
 use super::documents::Configuration;
+use super::kubeconfig::Kubeconfig;
 use super::layout::Layout;
 use super::names::CriSocket;
 use super::net::Endpoint;
@@ -34,7 +35,18 @@ pub struct Spec {
     pub patches: Patches,
     pub machine: Machine,
     pub sandbox: Option<SandboxSpec>,
+    /// Set when the node joins a cluster rather than founding one.
+    pub join: Option<JoinSpec>,
     pub options: RunOptions,
+}
+
+#[derive(Clone, Debug)]
+pub struct JoinSpec {
+    pub control_plane: bool,
+    /// Where the kubelet finds the cluster's CA.
+    pub ca_path: PathBuf,
+    /// The cluster as discovery found it, with the credential that the node was given.
+    pub kubeconfig: Kubeconfig,
 }
 
 /// Facts about the machine that shape what is written.
@@ -100,6 +112,10 @@ impl Spec {
 
     pub fn init(&self) -> &InitConfig {
         &self.config.init
+    }
+
+    pub fn is_worker(&self) -> bool {
+        self.join.as_ref().is_some_and(|join| !join.control_plane)
     }
 
     /// The name that the kubelet registers, which its own flag can override.

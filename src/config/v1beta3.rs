@@ -12,8 +12,10 @@ const ARGUMENT_MAPS: [&str; 5] = [
 ];
 
 /// Timeouts that v1beta4 gathers under `timeouts`: where each was, and where it went.
-const MOVED: [(Kind, &str, Kind, &str); 1] =
-    [(Kind::Cluster, "apiServer.timeoutForControlPlane", Kind::Init, "timeouts.controlPlaneComponentHealthCheck")];
+const MOVED: [(Kind, &str, Kind, &str); 2] = [
+    (Kind::Join, "discovery.timeout", Kind::Join, "timeouts.discovery"),
+    (Kind::Cluster, "apiServer.timeoutForControlPlane", Kind::Init, "timeouts.controlPlaneComponentHealthCheck"),
+];
 
 /// Converts a document in place, and returns the values that now belong elsewhere.
 pub fn convert(kind: Kind, document: &mut Node) -> Vec<(Kind, &'static str, Node)> {

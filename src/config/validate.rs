@@ -7,11 +7,12 @@ use k8s_openapi::jiff::Timestamp;
 use super::cluster::{Arg, ClusterConfig, EnvVar, Mount};
 use super::component::Component;
 use super::documents::{Configuration, Kind};
+use super::join::JoinConfig;
 use super::node::{InitConfig, Registration, Usage};
 use super::release::Gate;
 
 /// A field's document and path, and what is wrong with it.
-type Mistake = (Kind, String, String);
+pub(super) type Mistake = (Kind, String, String);
 
 struct Checker {
     kind: Kind,
@@ -156,6 +157,35 @@ pub(super) fn mistakes(configuration: &Configuration) -> Vec<Mistake> {
     checker.init(&configuration.init);
     checker.kind = Kind::Cluster;
     checker.cluster(&configuration.cluster);
+    checker.mistakes
+}
+
+pub(super) fn join_mistakes(config: &JoinConfig, needs_discovery: bool) -> Vec<Mistake> {
+    let (mut checker, discovery) = (Checker { kind: Kind::Join, mistakes: Vec::new() }, &config.discovery);
+    checker.registration(&config.node);
+    let ways = usize::from(discovery.token.is_some()) + usize::from(discovery.file.is_some());
+    checker.require(
+        ways == 1 || (ways == 0 && !needs_discovery),
+        "discovery",
+        "give either an endpoint with --token, or --discovery-file",
+    );
+    if let Some(by) = &discovery.token {
+        let at = |key| format!("discovery.bootstrapToken.{key}");
+        checker.require(by.token.is_some(), at("token"), "a token is needed (--token)");
+        checker.require(
+            by.endpoint.as_ref().is_some_and(|endpoint| endpoint.port.is_some()),
+            at("apiServerEndpoint"),
+            "the cluster's endpoint is needed, as HOST:PORT",
+        );
+        let why = "the hash of the cluster's CA is needed (--discovery-token-ca-cert-hash); to trust anyone who knows the token \
+                   instead, pass --discovery-token-unsafe-skip-ca-verification";
+        checker.require(!by.pins.is_empty() || by.skips_pin, at("caCertHashes"), why);
+    }
+    if let Some(file) = &discovery.file {
+        let is_usable =
+            !file.source.is_empty() && (file.source.starts_with("https://") || !file.source.contains("://"));
+        checker.require(is_usable, "discovery.file.kubeConfigPath", "give a path or an https URL");
+    }
     checker.mistakes
 }
 

@@ -27,7 +27,6 @@ const WATCH_INTERVAL: Duration = Duration::from_millis(400);
 pub(super) struct Plan {
     pub files: BTreeMap<PathBuf, (Vec<u8>, SystemTime)>,
     pub objects: BTreeMap<ObjectRef, Value>,
-    pub started: BTreeMap<String, SystemTime>,
 }
 
 pub(super) struct Run {
@@ -39,6 +38,8 @@ pub(super) struct Run {
     /// The admin's client; nothing in a dry run with no server to ask.
     pub admin: OnceCell<Option<Api>>,
     began: SystemTime,
+    /// When each action was done, or would have been.
+    acted: RefCell<BTreeMap<(Action, String), SystemTime>>,
     cores: Semaphore,
 }
 
@@ -67,7 +68,16 @@ impl<S> Context<S> {
     pub fn new(spec: S, layout: Layout, supervisor: Supervisor, dry_run: bool, sink: Sink) -> Self {
         let cores = Semaphore::new(std::thread::available_parallelism().map_or(1, Into::into));
         let plan = dry_run.then(RefCell::default);
-        let run = Run { plan, sink, supervisor, layout, admin: OnceCell::new(), began: SystemTime::now(), cores };
+        let run = Run {
+            plan,
+            sink,
+            supervisor,
+            layout,
+            admin: OnceCell::new(),
+            began: SystemTime::now(),
+            acted: RefCell::default(),
+            cores,
+        };
         Self { spec: Rc::new(spec), effects: Effects { run: Rc::new(run), phase: String::new() } }
     }
 
@@ -140,13 +150,8 @@ impl Effects {
         reason: &str,
         effect: impl Future<Output = Result<()>>,
     ) -> Result<()> {
-        match &self.run.plan {
-            None => effect.await?,
-            Some(plan) if matches!(action, Action::Started | Action::Restarted) => {
-                plan.borrow_mut().started.insert(subject.to_string(), SystemTime::now());
-            }
-            Some(_) => {}
-        }
+        self.quietly(effect).await?;
+        self.run.acted.borrow_mut().insert((action, subject.to_string()), SystemTime::now());
         self.emit(Event::Changed(self.change(subject, action, reason)));
         Ok(())
     }
@@ -158,7 +163,18 @@ impl Effects {
 
     /// When a program started: as observed, or when this dry run would have started it.
     pub fn started(&self, subject: impl Display, observed: Option<SystemTime>) -> Option<SystemTime> {
-        self.run.plan.as_ref().and_then(|plan| plan.borrow().started.get(&subject.to_string()).copied()).or(observed)
+        let planned =
+            |action| self.run.acted.borrow().get(&(action, subject.to_string())).copied().filter(|_| self.is_dry());
+        planned(Action::Restarted).or_else(|| planned(Action::Started)).or(observed)
+    }
+
+    /// Whether this run has done something, which after a dry run's pretence cannot be observed.
+    pub fn has_acted(&self, action: Action, subject: impl Display) -> bool {
+        self.run.acted.borrow().contains_key(&(action, subject.to_string()))
+    }
+
+    pub fn began(&self) -> SystemTime {
+        self.run.began
     }
 
     /// Waits until `probe` stops answering with a transient error, or until the kubelet or a component has
@@ -172,6 +188,16 @@ impl Effects {
         if self.is_dry() {
             return probe().await.map(Some).or_else(|error| if error.is_transient() { Ok(None) } else { Err(error) });
         }
+        self.observe(what, timeout, probe).await.map(Some)
+    }
+
+    /// As [`Self::wait`], for something that does not depend on this run, so that a dry run waits for it too.
+    pub async fn observe<T>(
+        &self,
+        what: impl Display,
+        timeout: GoDuration,
+        probe: impl AsyncFn() -> Result<T>,
+    ) -> Result<T> {
         let watch = async {
             loop {
                 tokio::time::sleep(WATCH_INTERVAL).await;
@@ -188,7 +214,7 @@ impl Effects {
             false => error,
         };
         tokio::select! {
-            reached = Patience::up_to(timeout.0).retry(|| probe()) => reached.map(Some).map_err(late),
+            reached = Patience::up_to(timeout.0).retry(|| probe()) => reached.map_err(late),
             crash = watch => Err(crash),
         }
     }

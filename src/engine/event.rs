@@ -35,6 +35,16 @@ pub enum Event {
     Warning(String),
     /// Text that a program may read: it is printed as it is.
     Output(String),
+    /// What a command was asked for: as text, and as fields of the JSON document.
+    Answer {
+        text: String,
+        fields: serde_json::Value,
+    },
+    /// An answer that kubeadm gives as a series of objects.
+    Objects {
+        text: String,
+        items: Vec<serde_json::Value>,
+    },
     /// The token of `bootstrap-token`, or the key of `upload-certs`.
     Token(String),
     CertificateKey(String),
@@ -51,6 +61,7 @@ pub enum Action {
     Restarted,
     Stopped,
     Pulled,
+    Unmounted,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

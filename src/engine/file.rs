@@ -105,6 +105,16 @@ impl Effects {
         }
     }
 
+    /// Removes what a folder holds, and leaves the folder.
+    pub async fn empty(&self, folder: &Path) -> Result<()> {
+        let parts = files::contents(folder)?;
+        if parts.iter().all(|part| self.has_acted(Action::Deleted, part.display())) {
+            return Ok(());
+        }
+        let removal = async { parts.iter().try_for_each(|part| files::remove(part)) };
+        self.act(Action::Deleted, folder.join("*").display(), "", removal).await
+    }
+
     /// Removes a file or folder, if it is there.
     pub async fn remove(&self, path: &Path, reason: &str) -> Result<()> {
         let was_planned = self.run.plan.as_ref().is_some_and(|plan| plan.borrow_mut().files.remove(path).is_some());

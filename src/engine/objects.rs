@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::{Action, Context, Effects, Event, diff};
 use crate::cluster::{Api, ObjectRef, Route, admin_binding};
+use crate::config::kubeconfig::Kubeconfig;
 use crate::config::{GoDuration, yaml};
 use crate::error::{Code, Error, Result};
 use crate::render::rbac;
@@ -30,6 +31,12 @@ impl Effects {
     pub fn client(&self, path: &Path, route: Route) -> Result<Api> {
         let missing = || Error::new(Code::BadKubeconfig, format!("{} is missing", path.display()));
         Api::from_file(path, route, |file| self.read(file))?.ok_or_else(missing)
+    }
+
+    /// A client for a kubeconfig whose files have been read in. It retries for a minute.
+    pub fn connect(&self, kubeconfig: &Kubeconfig) -> Result<Api> {
+        let unusable = |why| Error::new(Code::BadKubeconfig, format!("cannot connect to {}: {why}", kubeconfig.server));
+        Ok(Api::connect(kubeconfig, Route::AsWritten).map_err(unusable)?.patient_for(Duration::from_secs(60)))
     }
 
     pub fn objects(&self, api: Option<Api>) -> Objects<'_> {
@@ -61,7 +68,8 @@ impl Context {
                 Some(_) => {
                     self.warn("the API server is not running, so changes to the cluster's objects cannot be listed")
                 }
-                None => created(),
+                None if spec.join.is_none() => created(),
+                None => {}
             }
             return Ok(None);
         }
@@ -179,6 +187,16 @@ impl Objects<'_> {
             live = api.get(id).await?;
         }
         api.apply(wanted, true).await.map(Preview::Differs)
+    }
+
+    /// Returns whether there was such an object.
+    pub async fn delete(&self, id: &ObjectRef) -> Result<bool> {
+        let Some(api) = &self.api else { return Ok(false) };
+        let existed = api.delete(id, self.effects.is_dry()).await?;
+        if existed {
+            self.effects.emit(Event::Changed(self.effects.change(id, Action::Deleted, "")));
+        }
+        Ok(existed)
     }
 
     /// Ensures objects side by side. One that fails does not hide the others.

@@ -38,8 +38,16 @@ messages! {
     }
     ContainerMetadata { 2 [uint32] attempt: u32, }
     StopContainerRequest { 1 [string] id: String, 2 [int64] grace_seconds: i64, }
+    ListPodsResponse { 1 [message, repeated] pods: Vec<PodSandbox>, }
+    PodSandbox { 1 [string] id: String, 6 [map = "string, string"] annotations: HashMap<String, String>, }
     ImageRequest { 1 [message, optional] image: Option<Id>, }
     ImageStatusResponse { 1 [message, optional] image: Option<Id>, }
+}
+
+impl PodSandbox {
+    pub fn is_static(&self) -> bool {
+        self.annotations.get("kubernetes.io/config.source").is_some_and(|source| source == "file")
+    }
 }
 
 pub struct Runtime {
@@ -115,6 +123,20 @@ impl Runtime {
         let status: Result<ContainerStatusResponse> =
             self.call("RuntimeService/ContainerStatus", Id { id: newest.id }, DEADLINE).await;
         Ok(status.ok().and_then(|answer| answer.status))
+    }
+
+    pub async fn pods(&self) -> Result<Vec<PodSandbox>> {
+        self.call::<_, ListPodsResponse>("RuntimeService/ListPodSandbox", Empty {}, DEADLINE)
+            .await
+            .map(|answer| answer.pods)
+    }
+
+    /// Kills a pod's containers and removes it.
+    pub async fn remove_pod(&self, pod: &PodSandbox) -> Result<()> {
+        for method in ["RuntimeService/StopPodSandbox", "RuntimeService/RemovePodSandbox"] {
+            self.call::<_, Empty>(method, Id { id: pod.id.clone() }, 4 * DEADLINE).await?;
+        }
+        Ok(())
     }
 
     pub async fn stop_container(&self, id: &str) -> Result<()> {

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 
 use k8s_openapi::jiff::Timestamp;
 
+use super::mounts;
 use crate::config::yaml;
 use crate::error::{Error, Result};
 
@@ -97,11 +98,36 @@ pub fn write(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     })
 }
 
-/// Removes a file, a link or a whole folder. Links are not followed.
+/// The largest parts of a folder's content that can go without touching any of the mount points.
+fn around(folder: &Path, mounts: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let mut parts = Vec::new();
+    for entry in list(folder)?.into_iter().filter(|entry| !mounts.contains(entry)) {
+        if mounts.iter().any(|point| point.starts_with(&entry)) {
+            parts.extend(around(&entry, mounts)?)
+        } else {
+            parts.push(entry)
+        }
+    }
+    Ok(parts)
+}
+
+/// What emptying a folder removes: all that is on the folder's own file system.
+pub fn contents(folder: &Path) -> Result<Vec<PathBuf>> {
+    let Ok(real) = folder.canonicalize() else { return Ok(Vec::new()) };
+    Ok(around(&real, &mounts::inside(&real)?)?.into_iter().filter(|entry| *entry != real.join("lost+found")).collect())
+}
+
+/// Removes a file, a link or a folder. It follows no link and leaves whatever is mounted at or below `path`.
 pub fn remove(path: &Path) -> Result<()> {
-    let removal = fs::symlink_metadata(path)
-        .and_then(|entry| if entry.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) });
-    unless_missing(removal).map(drop).map_err(|error| Error::file("remove", path, &error))
+    let failed = |error| Error::file("remove", path, &error);
+    let Some(entry) = unless_missing(fs::symlink_metadata(path)).map_err(failed)? else { return Ok(()) };
+    let mounts = if entry.is_symlink() { Vec::new() } else { mounts::within(path)? };
+    match mounts.last() {
+        None if entry.is_dir() => fs::remove_dir_all(path).map_err(failed),
+        None => fs::remove_file(path).map_err(failed),
+        Some(shallowest) if path.canonicalize().is_ok_and(|real| real == *shallowest) => Ok(()),
+        Some(_) => contents(path)?.iter().try_for_each(|part| remove(part)),
+    }
 }
 
 #[cfg(test)]

@@ -21,6 +21,12 @@ pub fn hostname() -> String {
     rustix::system::uname().nodename().to_string_lossy().to_lowercase()
 }
 
+/// The machine's id and this boot's. Clones of an image share the first, and containers on a host the second.
+pub fn identity() -> (String, String) {
+    let read = |path| std::fs::read_to_string(path).unwrap_or_default().trim().to_owned();
+    (read("/etc/machine-id"), read("/proc/sys/kernel/random/boot_id"))
+}
+
 pub fn trust_folders() -> Vec<&'static str> {
     TRUST_FOLDERS.into_iter().filter(|folder| Path::new(folder).exists()).collect()
 }

@@ -1,10 +1,12 @@
 //! This machine: its files, services, container runtime and, in a sandbox, plain processes.
 
 mod cri;
+pub mod etcd_data;
 pub mod files;
 mod lock;
 mod logs;
 pub mod machine;
+pub mod mounts;
 mod processes;
 mod program;
 pub mod sandbox;

@@ -13,6 +13,8 @@ use crate::error::{Code, Error, Result};
 pub enum Supervisor {
     Kubelet(Runtime),
     Sandbox(Processes),
+    /// For a command that only talks to a cluster, and may run on any machine.
+    Absent,
 }
 
 fn created(container: &ContainerStatus) -> SystemTime {
@@ -39,6 +41,7 @@ impl Supervisor {
     /// When the running instance of a component was made. A runtime that does not answer runs nothing.
     pub async fn running_since(&self, component: Component) -> Option<SystemTime> {
         match self {
+            Self::Absent => None,
             Self::Sandbox(processes) => processes.running_since(component),
             Self::Kubelet(runtime) => runtime
                 .latest(component)
@@ -72,6 +75,7 @@ impl Supervisor {
                 processes.stop(component, Duration::from_secs(10)).await?;
                 processes.start(component, manifest)
             }
+            Self::Absent => Ok(()),
             Self::Kubelet(runtime) => match runtime.latest(component).await? {
                 Some(container) => runtime.stop_container(&container.id).await,
                 None => Ok(()),

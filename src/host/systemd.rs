@@ -16,6 +16,8 @@ pub const KUBELET: Unit = Unit("kubelet");
 pub struct UnitState {
     pub exists: bool,
     pub enabled: bool,
+    /// It runs, or systemd is going to start it again.
+    pub is_wanted: bool,
     pub running_since: Option<SystemTime>,
     /// The exit status, if the unit's process has ended by itself and is not running now.
     pub crashed: Option<String>,
@@ -37,6 +39,7 @@ impl Unit {
         Some(UnitState {
             exists: property("LoadState") != "not-found",
             enabled: property("UnitFileState") != "disabled",
+            is_wanted: !matches!(property("SubState"), "dead" | "failed" | ""),
             running_since: started.filter(|_| property("SubState") == "running"),
             crashed: matches!(property("SubState"), "auto-restart" | "failed")
                 .then(|| property("ExecMainStatus").to_owned()),
@@ -60,6 +63,10 @@ impl Unit {
             self.control(&["daemon-reload"]).await?;
         }
         self.control(&["restart", self.0]).await
+    }
+
+    pub async fn stop(self) -> Result<()> {
+        self.control(&["stop", self.0]).await
     }
 
     fn where_to_look(self) -> String {

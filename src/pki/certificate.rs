@@ -34,6 +34,10 @@ impl Certificate {
         Ok(Self::all_from_pem(pem)?.swap_remove(0))
     }
 
+    pub fn pem(&self) -> String {
+        super::to_pem("CERTIFICATE", &self.0)
+    }
+
     pub fn der(&self) -> &[u8] {
         &self.0
     }

@@ -41,6 +41,10 @@ pub fn flags_file(spec: &Spec) -> String {
     if spec.registered_name() != spec.machine.hostname {
         flags.set("hostname-override", spec.registered_name());
     }
+    // A worker may not taint its own Node afterwards.
+    if let Some(taints) = spec.init().node.taints.as_ref().filter(|taints| spec.is_worker() && !taints.is_empty()) {
+        flags.set("register-with-taints", taints.iter().map(ToString::to_string).collect::<Vec<_>>().join(","));
+    }
     // systemd splits the variable at spaces, but not inside quotes.
     let quote = |word: String| if word.contains(' ') { format!("'{word}'") } else { word };
     let words: Vec<_> = flags.with(&spec.init().node.kubelet_args).into_iter().map(quote).collect();

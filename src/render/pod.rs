@@ -166,6 +166,12 @@ pub fn flag<'a>(pod: &'a Value, name: &str) -> Option<&'a str> {
     command_line(pod).into_iter().rev().find_map(|word| word.strip_prefix("--")?.strip_prefix(name)?.strip_prefix('='))
 }
 
+/// The members that an etcd pod is told about when it first starts, by name and peer URL.
+pub fn etcd_peers(pod: &Value) -> Vec<(String, String)> {
+    let peers = flag(pod, "initial-cluster").unwrap_or_default().split(',').filter_map(|peer| peer.split_once('='));
+    peers.map(|(name, url)| (name.to_owned(), url.to_owned())).collect()
+}
+
 /// The container's environment variables that have a plain value.
 pub fn variables(pod: &Value) -> impl Iterator<Item = (&str, &str)> {
     items(&container(pod)["env"]).iter().filter_map(|env| env["name"].as_str().zip(env["value"].as_str()))

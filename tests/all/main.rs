@@ -5,3 +5,4 @@ mod lab;
 mod sandbox;
 mod scripts;
 mod support;
+mod token;

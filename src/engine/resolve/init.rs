@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use super::stored::{self, Stored};
-use super::{Request, VERSION, complete, settle_version};
+use super::{Place, Request, VERSION, complete, settle_version};
 use crate::config::{ClusterConfig, Component, Configuration, Documents, Kind, Layout, SandboxSpec, Spec, Version};
 use crate::error::{Code, Error, Result};
 use crate::host::{Lock, machine, sandbox};
@@ -21,6 +21,10 @@ fn wish(request: &Request, file: Option<Documents>, stored: &Stored) -> Result<(
             Code::InvalidConfig,
             "--config: the file has no InitConfiguration or ClusterConfiguration",
         ));
+    }
+    if stored.is_worker && request.only.is_none() {
+        return Err(Error::new(Code::UnsafeChange, "this node is part of a cluster, as a worker")
+            .hint("run `bootstrap join` to converge it, or `bootstrap reset` to start a new cluster here"));
     }
     let inherits = !file.as_ref().is_some_and(|file| file.has(Kind::Cluster));
     if inherits && stored.has_cluster && !stored.answered && !stored.documents.has(Kind::Cluster) {
@@ -117,7 +121,7 @@ pub async fn spec(request: &Request, warn: &dyn Fn(String)) -> Result<(Spec, Vec
     let stored = stored::load(root, warn).await?;
     let (mut documents, inherits) = wish(request, file, &stored)?;
 
-    let mut sandbox = None;
+    let mut place = Place::ControlPlane;
     if let Some((root, ports)) = root.zip(ports) {
         let (installed, etcd_version) =
             sandbox_versions(documents.text(Kind::Cluster, "etcd.external.endpoints.0").is_none()).await?;
@@ -129,18 +133,18 @@ pub async fn spec(request: &Request, warn: &dyn Fn(String)) -> Result<(Spec, Vec
             return Err(Error::new(Code::ProgramMissing, why)
                 .hint(format!("put {wanted} on PATH, or ask for {installed} in a new sandbox")));
         }
-        sandbox = Some((SandboxSpec { root: root.to_owned(), etcd_version }, ports));
+        place = Place::Sandbox(SandboxSpec { root: root.to_owned(), etcd_version }, ports);
     } else {
         settle_version(&mut documents, machine::kubelet_version, warn).await;
     }
     let (mut config, warnings) = documents.configuration()?;
     warnings.into_iter().for_each(warn);
     disable_skipped_addons(&mut config.cluster, request.skipped_phases.as_ref().unwrap_or(&config.init.skip_phases));
-    if sandbox.is_some() {
+    if root.is_some() {
         warn_of_sandbox_overrides(&config, warn);
     }
 
-    let mut spec = complete(config, request, sandbox, warn)?;
+    let mut spec = complete(config, request, place, warn)?;
     if stored.has_cluster && stored.documents.has(Kind::Cluster) {
         let (running, _) = stored.documents.configuration()?;
         spec.machine.proxy_variables = stored::proxy_variables(&spec.layout, [&running.cluster, spec.cluster()]);

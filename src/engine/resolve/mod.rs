@@ -1,6 +1,8 @@
 //! Turns flags, a file, what the node was set up with and what can be detected into one [`Spec`].
 
 pub mod init;
+pub mod join;
+pub mod reset;
 mod stored;
 
 use std::net::{IpAddr, Ipv4Addr};
@@ -10,6 +12,7 @@ use serde_json::{Value, json};
 
 pub use self::stored::has_served;
 use super::{Phase, Selection};
+use crate::config::kubeconfig::Kubeconfig;
 use crate::config::{
     ClusterConfig, Configuration, DEFAULT_API_PORT, Documents, InitConfig, Kind, Layout, Machine, Patches, Ports,
     RunOptions, SandboxSpec, Spec, Version,
@@ -64,6 +67,16 @@ impl Request {
     }
 }
 
+/// A kubeconfig with its files read in. `source` names it in messages.
+fn parse_kubeconfig(source: &str, bytes: &[u8], folder: &Path) -> Result<Kubeconfig> {
+    let unusable = |why| Error::new(Code::BadKubeconfig, format!("{source} is unusable: {why}"));
+    Kubeconfig::parse(bytes, folder).map_err(unusable)?.embed(files::read_required)
+}
+
+pub fn read_kubeconfig(path: &Path) -> Result<Kubeconfig> {
+    parse_kubeconfig(&path.to_string_lossy(), &files::read_required(path)?, path.parent().unwrap_or(path))
+}
+
 /// The version to use where the documents name none, or only a release label such as `stable-1`.
 pub async fn settle_version(
     documents: &mut Documents,
@@ -113,13 +126,15 @@ fn detect_address(given: Option<IpAddr>, cluster: &ClusterConfig) -> Result<IpAd
     }
 }
 
+enum Place {
+    ControlPlane,
+    /// It advertises nothing, and may have no default route to detect an address by.
+    Worker,
+    Sandbox(SandboxSpec, Ports),
+}
+
 /// Fills in what the configuration leaves to be detected.
-fn complete(
-    mut config: Configuration,
-    request: &Request,
-    sandbox: Option<(SandboxSpec, Ports)>,
-    warn: &dyn Fn(String),
-) -> Result<Spec> {
+fn complete(mut config: Configuration, request: &Request, place: Place, warn: &dyn Fn(String)) -> Result<Spec> {
     let invalid = |why| Error::new(Code::InvalidConfig, why);
     let hostname = machine::hostname();
     // Stored without a port, the endpoint would mean something else on a node with another bindPort.
@@ -128,22 +143,25 @@ fn complete(
     let (init, cluster) = (&mut config.init, &config.cluster);
     let node_name = match &init.node.name {
         Some(name) => name.clone(),
-        None if sandbox.is_some() => "sandbox".parse().map_err(invalid)?,
+        None if matches!(place, Place::Sandbox(..)) => "sandbox".parse().map_err(invalid)?,
         None => hostname
             .parse()
             .map_err(|why| invalid(format!("the host name {why}")).hint("name the node with --node-name"))?,
     };
-    let (address, cri_socket, ports) = match &sandbox {
-        Some((_, ports)) => (Ipv4Addr::LOCALHOST.into(), Default::default(), *ports),
-        None => {
-            let socket = init.node.cri_socket.clone().map_or_else(machine::cri_socket, Ok)?;
-            init.node.cri_socket = Some(socket.clone());
-            init.api.port.get_or_insert(DEFAULT_API_PORT);
-            (detect_address(init.api.address, cluster)?, socket, Ports::STANDARD)
+    init.node.name = Some(node_name.clone());
+    let (sandbox, ports) = match place {
+        Place::Sandbox(sandbox, ports) => {
+            init.api.address = Some(Ipv4Addr::LOCALHOST.into());
+            (Some(sandbox), ports)
+        }
+        Place::ControlPlane | Place::Worker => {
+            init.node.cri_socket = Some(init.node.cri_socket.clone().map_or_else(machine::cri_socket, Ok)?);
+            if matches!(place, Place::ControlPlane) {
+                (init.api.address, init.api.port) = (Some(detect_address(init.api.address, cluster)?), Some(bind_port));
+            }
+            (None, Ports::STANDARD)
         }
     };
-    (init.node.name, init.api.address) = (Some(node_name.clone()), Some(address));
-    let sandbox = sandbox.map(|(sandbox, _)| sandbox);
     let mut layout = Layout::new(cluster, sandbox.as_ref().map(|sandbox| sandbox.root.as_path()));
     layout.kubeconfigs = request.kubeconfig_dir.clone().unwrap_or(layout.kubeconfigs);
     let version = cluster.version.clone().unwrap_or(Version::FALLBACK);
@@ -154,8 +172,8 @@ fn complete(
         release: version.release().map_err(invalid)?,
         version,
         node_name: node_name.to_string(),
-        address,
-        cri_socket,
+        address: init.api.address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
+        cri_socket: init.node.cri_socket.clone().unwrap_or_default(),
         ports: Ports { api_server: init.api.port.unwrap_or(ports.api_server), ..ports },
         layout,
         patches: read_patches(init, warn)?,
@@ -166,6 +184,7 @@ fn complete(
             proxy_variables,
         },
         sandbox,
+        join: None,
         options: request.options.clone(),
         config,
     })

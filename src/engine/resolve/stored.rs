@@ -30,6 +30,8 @@ pub struct Stored {
     /// The node has been part of a working cluster, and is not just half set up.
     pub has_cluster: bool,
     pub has_etcd_data: bool,
+    /// It has joined a cluster, and holds nothing of a control plane.
+    pub is_worker: bool,
     /// The cluster was asked, so `documents` holds whatever it stores.
     pub answered: bool,
 }
@@ -39,7 +41,7 @@ fn read(path: &Path) -> Option<Vec<u8>> {
     files::read(path).ok().flatten()
 }
 
-fn manifest(layout: &Layout, component: Component) -> Option<Value> {
+pub fn manifest(layout: &Layout, component: Component) -> Option<Value> {
     yaml::read(&read(&layout.manifest(component))?).ok()
 }
 
@@ -137,6 +139,16 @@ async fn observe_node(documents: &mut Documents, layout: &Layout, api: Option<&A
     }
 }
 
+/// What the node's own files say, without asking the cluster and passing over what is damaged.
+pub async fn on_node(layout: &Layout, is_real_node: bool) -> Documents {
+    let mut documents =
+        read(&layout.stored_config()).and_then(|bytes| Documents::parse("", &bytes).ok()).unwrap_or_default();
+    if is_real_node {
+        observe_node(&mut documents, layout, None).await;
+    }
+    documents
+}
+
 pub async fn load(sandbox: Option<&Path>, warn: &dyn Fn(String)) -> Result<Stored> {
     let layout = Layout::standard(sandbox);
     let path = layout.stored_config();
@@ -156,8 +168,10 @@ pub async fn load(sandbox: Option<&Path>, warn: &dyn Fn(String)) -> Result<Store
     }
     documents.update(in_cluster);
     let chosen = documents.text(Kind::Cluster, "etcd.local.dataDir").filter(|_| sandbox.is_none()).map(PathBuf::from);
-    let has_etcd_data = chosen.or(layout.etcd_data).is_some_and(|folder| folder.join("member").exists());
-    Ok(Stored { documents, has_cluster, has_etcd_data, answered: api.is_some() })
+    let has_etcd_data = chosen.or(layout.etcd_data.clone()).is_some_and(|folder| folder.join("member").exists());
+    let signs = [layout.manifest(Component::ApiServer), layout.kubeconfig("admin"), layout.served_marker()];
+    let is_worker = has_cluster && !has_etcd_data && !signs.iter().any(|path| path.exists());
+    Ok(Stored { is_worker, documents, has_cluster, has_etcd_data, answered: api.is_some() })
 }
 
 /// The proxy variables that the control plane was given by the shell that first set it up.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{INIT, VERSION, join_words};
+use super::{Cluster, INIT, VERSION};
 use crate::support::{Lab, Machine, assert_converged, changes, eventually, predicted};
 
 #[test]
@@ -21,7 +21,7 @@ fn init_makes_a_working_cluster_that_kubeadm_can_join_and_a_second_run_leaves_al
     let timed = |_| Some(Instant::now()).map(|began| (cp1.bootstrap(INIT).ok(), began.elapsed()).1);
     assert!((0..5).filter_map(timed).min().unwrap() < Duration::from_secs(1));
 
-    w1.sh(&format!("kubeadm {}", join_words(&first))).ok();
+    w1.sh(&format!("kubeadm {}", Cluster::of(&cp1.bootstrap(INIT).ok()).worker)).ok();
     cp1.wait_for_nodes(&[cp1, w1]);
     w1.bootstrap("init").fails(1, &["part of a cluster"]);
 }
@@ -131,8 +131,8 @@ fn a_bare_init_on_a_node_that_kubeadm_made_keeps_its_settings_and_processes() {
 fn kubernetes_1_33_comes_up_and_its_own_kubeadm_joins() {
     let lab = Lab::with_kubernetes("1.33.4");
     let [cp1, w1] = lab.up(["cp1", "w1"]);
-    let report = cp1.bootstrap(&format!("{INIT} -o json")).json();
+    let cluster = Cluster::of(&cp1.bootstrap(INIT).ok());
     assert_eq!(cp1.sh("kubectl version -o json").json()["serverVersion"]["minor"], "33");
-    w1.sh(&format!("kubeadm {}", join_words(&report))).ok();
+    w1.sh(&format!("kubeadm {}", cluster.worker)).ok();
     cp1.wait_for_nodes(&[cp1, w1]);
 }

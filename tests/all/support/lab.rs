@@ -41,6 +41,10 @@ impl Lab {
         run(self.control().arg("up").args(names)).ok();
         names.map(|name| Host { lab: self, name })
     }
+
+    pub fn power_off(&self, host: Host) {
+        run(self.control().args(["off", host.name])).ok();
+    }
 }
 
 impl Drop for Lab {
@@ -50,6 +54,16 @@ impl Drop for Lab {
 }
 
 impl Host<'_> {
+    /// Kills a command with SIGKILL as soon as it has printed a line that holds `text`, unless that step was
+    /// done by an earlier run, and the command therefore ends by itself.
+    pub fn kill_after(&self, words: &str, text: &str) {
+        self.sh(&format!(
+            "rm -f lines; mkfifo lines; bootstrap {words} >lines & run=$!
+  while read -r line; do case $line in *'{text}'*) kill -KILL $run; exit;; esac; done <lines; wait $run"
+        ))
+        .ok();
+    }
+
     /// Waits until these nodes, which are all there are, are Ready and run kube-proxy.
     pub fn wait_for_nodes(&self, hosts: &[Host]) {
         let mut names: Vec<_> = hosts.iter().map(|host| format!("{}=True", host.name)).collect();

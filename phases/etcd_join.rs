@@ -1,0 +1,138 @@
+//! Joins etcd as a learner, which has no vote and so cannot cost the cluster its quorum, and is promoted
+//! once it has caught up. Each step is decided from the member list, so any of them can be resumed.
+
+use std::cell::Cell;
+
+use super::{etcd_access, static_pods, wait};
+use crate::cluster::etcd::{Etcd, Member, Membership};
+use crate::config::Component;
+use crate::engine::{Action, Context};
+use crate::error::{Code, Error, Result};
+use crate::render::pod::{self, Surroundings};
+
+/// This node as a member, with the user's flags and patches taken into account.
+struct Identity {
+    name: String,
+    peer_url: String,
+    has_data: bool,
+}
+
+impl Identity {
+    fn of(cx: &Context) -> Result<Self> {
+        let pod = pod::manifest(cx.spec(), Component::Etcd, &Surroundings::default())?;
+        let flag = |name| pod::flag(&pod, name).unwrap_or_default().to_owned();
+        let has_data = cx.layout().etcd_data.as_ref().is_some_and(|folder| cx.exists(&folder.join("member/wal")));
+        Ok(Self { name: flag("name"), peer_url: flag("initial-advertise-peer-urls"), has_data })
+    }
+
+    fn find<'a>(&self, members: &'a [Member]) -> Option<&'a Member> {
+        members.iter().find(|member| member.peer_urls.contains(&self.peer_url))
+    }
+
+    /// Refuses a member list that this node's data does not fit, which only the operator can settle.
+    fn check(&self, members: &[Member]) -> Result<()> {
+        let stale = |member: &Member, why: String| {
+            let remove = format!("bootstrap etcd remove-member {}", member.label());
+            Err(Error::new(Code::EtcdFailed, why)
+                .hint(format!("if that member is gone for good, run `{remove}` on a control plane")))
+        };
+        if let Some(other) =
+            members.iter().find(|member| member.name == self.name && !member.peer_urls.contains(&self.peer_url))
+        {
+            return stale(
+                other,
+                format!("etcd already has a member named {}, at {}", self.name, other.peer_urls.join(", ")),
+            );
+        }
+        match self.find(members) {
+            Some(member) if member.has_started() && !self.has_data => stale(
+                member,
+                format!(
+                    "etcd already has the member {} at {}, and this node does not hold its data",
+                    member.name, self.peer_url
+                ),
+            ),
+            None if self.has_data => Err(Error::new(
+                Code::EtcdFailed,
+                "this node holds etcd data, but is not a member of the cluster's etcd",
+            )
+            .hint("run `bootstrap reset` to delete that data, and join again")),
+            _ => Ok(()),
+        }
+    }
+
+    fn peers(&self, members: &[Member]) -> Vec<(String, String)> {
+        let others = members.iter().filter(|member| !member.peer_urls.contains(&self.peer_url));
+        let others = others.flat_map(|member| member.peer_urls.iter().map(|url| (member.label(), url.clone())));
+        others.chain([(self.name.clone(), self.peer_url.clone())]).collect()
+    }
+}
+
+/// etcd takes one learner at a time, so simultaneous joins queue here.
+async fn add_learner(cx: &Context, etcd: &Etcd, identity: &Identity) -> Result<()> {
+    let has_said = Cell::new(false);
+    let attempt = async || {
+        let membership = etcd.members().await?;
+        if identity.find(&membership.members).is_some() {
+            return Ok(());
+        }
+        let Some(learner) = membership.members.iter().find(|member| member.is_learner) else {
+            return membership.add_learner(&identity.peer_url).await;
+        };
+        let queue = format!("the learner at {} is joining etcd first", learner.peer_urls.join(", "));
+        if !has_said.replace(true) {
+            cx.note(format!("Waiting: {queue}"));
+        }
+        Err(Error::pending(queue)
+            .hint(format!("finish or reset that join, or run `bootstrap etcd remove-member {}`", learner.label())))
+    };
+    cx.wait("etcd to accept a new member", cx.spec().init().timeouts.etcd_call, attempt).await.map(drop)
+}
+
+async fn promote(cx: &Context, etcd: &Etcd, identity: &Identity) -> Result<()> {
+    let attempt = async || {
+        let membership: Membership = etcd.members().await?;
+        match identity.find(&membership.members) {
+            None => Err(Error::new(Code::EtcdFailed, "this node's etcd member was removed while it was joining")
+                .hint("run `bootstrap reset`, and join again")),
+            Some(member) if !member.has_started() => Err(Error::pending("it has not contacted the other members")
+                .hint(format!("check that {} can be reached from them, and theirs from here", identity.peer_url))),
+            Some(member) if member.is_learner => membership.promote(member).await,
+            Some(_) => Ok(()),
+        }
+    };
+    cx.wait("this node's etcd to catch up", cx.spec().init().timeouts.etcd_call, attempt).await.map(drop)
+}
+
+pub async fn join(cx: &Context) -> Result<()> {
+    let spec = cx.spec();
+    let subject = format!("etcd member {}", spec.node_name);
+    if spec.cluster().etcd.local.is_none() || cx.has_acted(Action::Updated, &subject) {
+        return Ok(());
+    }
+    // A learner whose node cannot run it would only hold up other joins.
+    wait::kubelet(cx).await?;
+    let (timeout, kubeconfig) = (spec.init().timeouts.etcd_call, cx.layout().kubeconfig("admin"));
+    let reach = async || {
+        let etcd = etcd_access::connect(cx, &kubeconfig).await?;
+        let members = etcd.members().await?.members;
+        Ok((etcd, members))
+    };
+    let (etcd, mut members) = cx.observe("the cluster's etcd", timeout, reach).await?;
+    let identity = Identity::of(cx)?;
+    identity.check(&members)?;
+    if identity.find(&members).is_none() {
+        cx.act(Action::Created, &subject, "as a learner", add_learner(cx, &etcd, &identity)).await?;
+        members = cx.observe("etcd's members", timeout, async || Ok(etcd.members().await?.members)).await?;
+    }
+    // Once etcd has data it no longer reads the list of peers, and changing the list would only restart it.
+    let mut surroundings = static_pods::surroundings(cx)?;
+    if !identity.has_data || static_pods::on_disk(cx, Component::Etcd)?.is_none() {
+        surroundings.etcd_peers = identity.peers(&members);
+    }
+    static_pods::write(cx, Component::Etcd, &surroundings)?;
+    if identity.find(&members).is_none_or(|member| member.is_learner) {
+        cx.act(Action::Updated, &subject, "promoted to a voter", promote(cx, &etcd, &identity)).await?;
+    }
+    wait::component(cx, Component::Etcd).await
+}

@@ -1,0 +1,223 @@
+//! etcd's membership, through its own API.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::{join_all, select_ok};
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+
+use crate::error::{Code, Error, Result, root_cause};
+use crate::grpc::{self, messages};
+
+const DEADLINE: Duration = Duration::from_secs(5);
+/// A member that is up answers for itself at once.
+const STATUS_DEADLINE: Duration = Duration::from_secs(2);
+
+// The parts of `etcdserverpb` that are used.
+messages! {
+    Empty {}
+    MemberId { 1 [uint64] id: u64, }
+    Member {
+        1 [uint64] id: u64,
+        2 [string] name: String,
+        3 [string, repeated] peer_urls: Vec<String>,
+        4 [string, repeated] client_urls: Vec<String>,
+        5 [bool] is_learner: bool,
+    }
+    ListRequest { 1 [bool] linearizable: bool, }
+    ListResponse { 2 [message, repeated] members: Vec<Member>, }
+    AddRequest { 1 [string, repeated] peer_urls: Vec<String>, 2 [bool] is_learner: bool, }
+    Header { 2 [uint64] member_id: u64, }
+    StatusResponse { 1 [message, optional] header: Option<Header>, 4 [uint64] leader: u64, }
+}
+
+impl Member {
+    /// A member has no name until it has run for the first time.
+    pub fn has_started(&self) -> bool {
+        !self.name.is_empty()
+    }
+
+    pub fn hex_id(&self) -> String {
+        format!("{:x}", self.id)
+    }
+
+    pub fn label(&self) -> String {
+        if self.has_started() { self.name.clone() } else { self.hex_id() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Health {
+    Leader,
+    Healthy,
+    /// It runs, but is cut off from a majority.
+    NoLeader,
+    Unreachable,
+    NotStarted,
+}
+
+impl Health {
+    pub fn is_up(self) -> bool {
+        matches!(self, Self::Leader | Self::Healthy)
+    }
+}
+
+/// Why removing a member would leave, or cannot mend, a cluster without a majority.
+pub fn quorum_objection(members: &[(Member, Health)], leaving: &Member) -> Option<String> {
+    let voters = || members.iter().filter(|(member, _)| !member.is_learner);
+    let (all, up) = (voters().count(), voters().filter(|(_, health)| health.is_up()).count());
+    let staying = voters().filter(|(member, health)| health.is_up() && member.id != leaving.id).count();
+    if up * 2 <= all {
+        return Some(format!("only {up} of etcd's {all} voting members are healthy, too few to agree on any change"));
+    }
+    if leaving.is_learner || staying * 2 > all - 1 {
+        return None;
+    }
+    Some(match all {
+        1 => "it is etcd's only voting member".to_owned(),
+        _ => format!(
+            "only {staying} of the {} voting members that would remain are healthy, so etcd would lose its quorum",
+            all - 1
+        ),
+    })
+}
+
+/// The members at some URLs, any of which may be down.
+pub struct Etcd {
+    tls: ClientTlsConfig,
+    urls: Vec<String>,
+}
+
+impl Etcd {
+    pub fn new(ca: &[u8], certificate: &[u8], key: &[u8], mut urls: Vec<String>) -> Self {
+        urls.sort();
+        urls.dedup();
+        Self {
+            tls: ClientTlsConfig::new()
+                .ca_certificate(Certificate::from_pem(ca))
+                .identity(Identity::from_pem(certificate, key)),
+            urls,
+        }
+    }
+
+    /// Every failure is transient: etcd also refuses changes for a few seconds after the last one.
+    async fn call<Q: prost::Message + 'static, A: prost::Message + Default + 'static>(
+        &self,
+        url: &str,
+        method: &str,
+        request: Q,
+        deadline: Duration,
+    ) -> Result<A> {
+        let failed = |why: String| {
+            Error::new(Code::EtcdFailed, format!("etcd at {url}: {}", why.trim_start_matches("etcdserver: ")))
+                .transient()
+        };
+        let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|error| failed(root_cause(&error)))?;
+        let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let endpoint =
+            endpoint.tls_config(self.tls.clone().domain_name(host)).map_err(|error| failed(root_cause(&error)))?;
+        grpc::call(&endpoint.connect_lazy(), format!("/etcdserverpb.{method}"), request, deadline)
+            .await
+            .map_err(|status| failed(grpc::cause(&status)))
+    }
+
+    async fn list(&self, linearizable: bool) -> Result<Membership<'_>> {
+        if self.urls.is_empty() {
+            return Err(Error::new(Code::EtcdFailed, "no etcd member's address is known").transient());
+        }
+        let ask = async |url: &String| {
+            let answer: ListResponse =
+                self.call(url, "Cluster/MemberList", ListRequest { linearizable }, DEADLINE).await?;
+            Ok(Membership { etcd: self, url: url.clone(), members: answer.members })
+        };
+        select_ok(self.urls.iter().map(|url| ask(url).boxed_local())).await.map(|(first, _)| first)
+    }
+
+    /// The members as a majority agrees on them.
+    pub async fn members(&self) -> Result<Membership<'_>> {
+        self.list(true).await
+    }
+
+    /// The members as one of them last knew them, which needs no quorum.
+    pub async fn members_as_last_known(&self) -> Result<Membership<'_>> {
+        self.list(false).await
+    }
+
+    async fn health(&self, member: &Member) -> Health {
+        let Some(url) = member.client_urls.first() else { return Health::NotStarted };
+        match self.call::<_, StatusResponse>(url, "Maintenance/Status", Empty {}, STATUS_DEADLINE).await {
+            // A new member may have taken over a dead one's address.
+            Ok(status) if status.header.as_ref().is_none_or(|header| header.member_id != member.id) => {
+                Health::Unreachable
+            }
+            Ok(StatusResponse { leader: 0, .. }) => Health::NoLeader,
+            Ok(StatusResponse { leader, .. }) if leader == member.id => Health::Leader,
+            Ok(_) => Health::Healthy,
+            Err(_) => Health::Unreachable,
+        }
+    }
+}
+
+/// A list of members, with the voter that gave it and takes changes to it.
+pub struct Membership<'a> {
+    etcd: &'a Etcd,
+    url: String,
+    pub members: Vec<Member>,
+}
+
+impl Membership<'_> {
+    pub async fn with_health(&self) -> Vec<(Member, Health)> {
+        join_all(self.members.iter().map(async |member| (member.clone(), self.etcd.health(member).await))).await
+    }
+
+    async fn change(&self, method: &str, request: impl prost::Message + 'static) -> Result<()> {
+        self.etcd.call::<_, Empty>(&self.url, &format!("Cluster/{method}"), request, DEADLINE).await.map(drop)
+    }
+
+    pub async fn add_learner(&self, peer_url: &str) -> Result<()> {
+        self.change("MemberAdd", AddRequest { peer_urls: vec![peer_url.to_owned()], is_learner: true }).await
+    }
+
+    /// etcd refuses until the learner has caught up.
+    pub async fn promote(&self, member: &Member) -> Result<()> {
+        self.change("MemberPromote", MemberId { id: member.id }).await
+    }
+
+    pub async fn remove(&self, member: &Member) -> Result<()> {
+        self.change("MemberRemove", MemberId { id: member.id }).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `V` is a healthy voter, `v` a dead one, `L` a healthy learner; the first member leaves.
+    fn objection(states: &str) -> String {
+        let member = |(id, state)| {
+            (
+                Member { id, is_learner: state == 'L', ..Member::default() },
+                if state == 'v' { Health::Unreachable } else { Health::Healthy },
+            )
+        };
+        let members: Vec<_> = (0..).zip(states.chars()).map(member).collect();
+        quorum_objection(&members, &members[0].0).unwrap_or_default()
+    }
+
+    #[test]
+    fn a_member_may_leave_while_a_majority_is_healthy_before_and_after() {
+        for states in ["VV", "VVV", "vVV", "LV", "LVVv", "vVVVv", "VVVv"] {
+            assert_eq!(objection(states), "", "{states}");
+        }
+    }
+
+    #[test]
+    fn any_other_removal_is_refused_with_the_count() {
+        assert_eq!(objection("VL"), "it is etcd's only voting member");
+        assert!(objection("VVv").starts_with("only 1 of the 2 voting members that would remain"));
+        assert!(objection("VVVvvL").starts_with("only 2 of the 4 voting members that would remain"));
+        assert!(objection("vV").starts_with("only 1 of etcd's 2 voting members"));
+        assert!(objection("LVvv").starts_with("only 1 of etcd's 3 voting members"));
+    }
+}

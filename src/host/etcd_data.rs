@@ -1,0 +1,75 @@
+//! Who a stopped etcd member knows of, read from its bbolt database.
+//!
+//! `reset` needs this when no member answers: the manifest of a founding member does not name those that
+//! joined later, so only the data can say whether others depend on it.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+const MAGIC: u64 = 0xED0C_DAED;
+const HEADER: usize = 16;
+const ELEMENT: usize = 16;
+const BRANCH_PAGE: u64 = 1;
+/// Far more than the two buckets that are read can hold; it bounds the work on a damaged file.
+const MOST_PAGES: usize = 256;
+
+fn number(bytes: &[u8], at: usize, width: usize) -> Option<u64> {
+    Some(bytes.get(at..at.checked_add(width)?)?.iter().rev().fold(0, |number, byte| number << 8 | u64::from(*byte)))
+}
+
+struct Database {
+    file: File,
+    page_size: u64,
+}
+
+impl Database {
+    fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; usize::try_from(length).ok().filter(|length| *length <= 16 << 20)?];
+        self.file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+    }
+
+    fn page(&self, id: u64) -> Option<Vec<u8>> {
+        let offset = id.checked_mul(self.page_size)?;
+        let overflow = number(&self.read(offset, HEADER as u64)?, 12, 4)?;
+        self.read(offset, self.page_size.checked_mul(overflow + 1)?)
+    }
+
+    /// The keys and values of the tree whose top page is `top`.
+    fn entries(&self, top: Vec<u8>) -> Option<Vec<(Vec<u8>, Vec<u8>)>> {
+        let (mut pages, mut entries, mut budget) = (vec![top], Vec::new(), MOST_PAGES);
+        while let Some(page) = pages.pop() {
+            for at in (0..number(&page, 10, 2)? as usize).map(|index| HEADER + index * ELEMENT) {
+                if number(&page, 8, 2)? == BRANCH_PAGE {
+                    budget = budget.checked_sub(1)?;
+                    pages.push(self.page(number(&page, at + 8, 8)?)?);
+                    continue;
+                }
+                let field = |offset| number(&page, at + offset, 4).map(|value| value as usize);
+                let (key, rest) = page.get(at + field(4)?..)?.split_at_checked(field(8)?)?;
+                entries.push((key.to_vec(), rest.get(..field(12)?)?.to_vec()));
+            }
+        }
+        Some(entries)
+    }
+}
+
+/// The peer URL of every member, or nothing if there is no readable database.
+pub fn peer_urls(data_folder: &Path) -> Option<Vec<String>> {
+    let mut database = Database { file: File::open(data_folder.join("member/snap/db")).ok()?, page_size: 0 };
+    database.page_size = number(&database.read(0, 32)?, HEADER + 8, 4)?;
+    // Commits alternate between two meta pages, each of which holds a transaction id and the root's page.
+    let meta = |id| database.page(id).filter(|page| number(page, HEADER, 4) == Some(MAGIC));
+    let latest = [0, 1].into_iter().filter_map(meta).max_by_key(|page| number(page, HEADER + 48, 8))?;
+    let buckets = database.entries(database.page(number(&latest, HEADER + 16, 8)?)?)?;
+    let (_, bucket) = buckets.into_iter().find(|(name, _)| name == b"members")?;
+    // A small bucket has no page of its own, and follows its header.
+    let top = match number(&bucket, 0, 8)? {
+        0 => bucket.get(16..)?.to_vec(),
+        id => database.page(id)?,
+    };
+    let url = |(_, json): (_, Vec<u8>)| {
+        serde_json::from_slice::<serde_json::Value>(&json).ok()?["peerURLs"][0].as_str().map(str::to_owned)
+    };
+    database.entries(top)?.into_iter().map(url).collect()
+}

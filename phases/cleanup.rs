@@ -46,8 +46,12 @@ pub fn check_mounts(cx: &Cx) -> Result<()> {
 /// Pods are removed before the static ones, since their network plugin may need the API server for that.
 async fn remove_pods(cx: &Cx) -> Result<()> {
     let Some(runtime) = cx.supervisor().runtime() else { return Ok(()) };
-    let (pinned, scheduled): (Vec<_>, Vec<_>) =
-        runtime.pods().await.unwrap_or_default().into_iter().partition(|pod| pod.is_static());
+    let hint = "no file has been deleted; mend the runtime, or pass --ignore-preflight-errors=CRI";
+    let tolerated = super::preflight::ignores(&cx.spec().config.ignored_checks, "CRI")
+        || !cx.exists(&cx.layout().kubelet.join("pods"));
+    let list =
+        async || runtime.pods().await.or_else(|error| if tolerated { Ok(Vec::new()) } else { Err(error.hint(hint)) });
+    let (pinned, scheduled): (Vec<_>, Vec<_>) = list().await?.into_iter().partition(|pod| pod.is_static());
     if pinned.is_empty() && scheduled.is_empty() {
         return Ok(());
     }
@@ -58,6 +62,16 @@ async fn remove_pods(cx: &Cx) -> Result<()> {
                 .into_iter()
                 .filter_map(Result::err)
                 .for_each(|error| cx.warn(format!("a pod could not be removed: {error}")));
+        }
+        for component in Component::ALL.into_iter().filter(|_| !tolerated) {
+            if runtime
+                .latest(component)
+                .await
+                .map_err(|error| error.hint(hint))?
+                .is_some_and(|container| container.is_running())
+            {
+                return Err(Error::new(Code::RuntimeFailed, format!("{component} could not be stopped")).hint(hint));
+            }
         }
         Ok(())
     };
@@ -106,7 +120,12 @@ pub async fn delete_etcd_data(cx: &Cx) -> Result<()> {
         };
         cx.wait("etcd to stop", cx.spec().config.timeouts.etcd_call, gone).await?;
     }
-    // All that etcd writes is in there, and the folder may hold other things.
+    for file in cx.spec().node.etcd_log.iter().flat_map(|log| files::list(log)).flatten() {
+        if file.extension().is_some_and(|extension| extension == "wal" || extension == "tmp") {
+            cx.remove(&file, "").await?;
+        }
+    }
+    // All else that etcd writes is in there, and the folder may hold other things.
     cx.remove(&folder.join("member"), "").await
 }
 
@@ -125,7 +144,7 @@ async fn remove_with_leftovers(cx: &Cx, paths: impl IntoIterator<Item = PathBuf>
 async fn delete_certificates(cx: &Cx) -> Result<()> {
     let (layout, usual) = (cx.layout(), Layout::standard(None).certificates);
     let emptied = cx.spec().config.certificates_dir.as_deref().map_or(usual, PathBuf::from);
-    if layout.certificates != emptied {
+    if layout.certificates != emptied && cx.spec().config.certificates_dir.is_none() {
         let stems = AUTHORITIES.iter().map(|ca| ca.stem).chain(LEAVES.iter().map(|leaf| leaf.stem)).chain(["sa"]);
         let pairs = stems.flat_map(|stem| [layout.certificate(stem), layout.key(stem)]);
         remove_with_leftovers(cx, pairs.chain([layout.service_account_public_key(), layout.certificate_key()])).await?;
@@ -143,6 +162,11 @@ fn left_behind(cx: &Cx, was_a_node: bool) -> Result<Vec<String>> {
     let data = layout.etcd_data.clone().or(Layout::standard(None).etcd_data).unwrap_or_default().join("member");
     if cx.exists(&data) && !cx.has_acted(Action::Deleted, data.display()) {
         left.push(format!("etcd's data in {}", data.display()));
+    }
+    if config.certificates_dir.as_deref().is_some_and(|named| Path::new(named) != layout.certificates)
+        && holds_files(&layout.certificates.as_path())
+    {
+        left.push(format!("the keys in {}", layout.certificates.display()));
     }
     for folder in [&layout.kubeconfigs].into_iter().chain(&layout.etcd_data) {
         left.extend(mounts::inside(folder)?.iter().map(|point| format!("the mount at {}", point.display())));

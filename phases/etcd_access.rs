@@ -30,10 +30,17 @@ pub fn host_of(url: &str) -> Option<String> {
     Some(url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).to_owned())
 }
 
-/// The peer URLs of the members that this node's data, or else its manifest, knows of.
-pub fn known_peers(cx: &Effects) -> Vec<String> {
-    let at_first = || manifest(cx).map(|pod| pod::etcd_peers(&pod).into_iter().map(|(_, url)| url).collect());
-    cx.layout().etcd_data.as_deref().and_then(etcd_data::peer_urls).or_else(at_first).unwrap_or_default()
+/// The peer URLs that this node's data or manifest knows of.
+fn known_peers(cx: &Effects) -> Vec<String> {
+    let stored = cx
+        .layout()
+        .etcd_data
+        .as_deref()
+        .and_then(etcd_data::members)
+        .into_iter()
+        .flatten()
+        .flat_map(|member| member.peer_urls);
+    stored.chain(manifest(cx).iter().flat_map(pod::etcd_peers).map(|(_, url)| url)).collect()
 }
 
 /// The client URLs that the members' mirror pods announce.

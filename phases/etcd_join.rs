@@ -13,7 +13,7 @@ use crate::render::pod::{self, Surroundings};
 /// This node as a member, with the user's flags and patches taken into account.
 struct Identity {
     name: String,
-    peer_url: String,
+    peer_urls: Vec<String>,
     has_data: bool,
 }
 
@@ -21,12 +21,20 @@ impl Identity {
     fn of(cx: &Context) -> Result<Self> {
         let pod = pod::manifest(cx.spec(), Component::Etcd, &Surroundings::default())?;
         let flag = |name| pod::flag(&pod, name).unwrap_or_default().to_owned();
-        let has_data = cx.layout().etcd_data.as_ref().is_some_and(|folder| cx.exists(&folder.join("member/wal")));
-        Ok(Self { name: flag("name"), peer_url: flag("initial-advertise-peer-urls"), has_data })
+        let has_data = cx.layout().etcd_data.as_ref().is_some_and(|folder| cx.exists(&folder.join("member/snap/db")));
+        Ok(Self {
+            name: flag("name"),
+            peer_urls: flag("initial-advertise-peer-urls").split(',').map(str::to_owned).collect(),
+            has_data,
+        })
+    }
+
+    fn is(&self, member: &Member) -> bool {
+        member.peer_urls.iter().any(|url| self.peer_urls.contains(url))
     }
 
     fn find<'a>(&self, members: &'a [Member]) -> Option<&'a Member> {
-        members.iter().find(|member| member.peer_urls.contains(&self.peer_url))
+        members.iter().find(|member| self.is(member))
     }
 
     /// Refuses a member list that this node's data does not fit, which only the operator can settle.
@@ -36,9 +44,7 @@ impl Identity {
             Err(Error::new(Code::EtcdFailed, why)
                 .hint(format!("if that member is gone for good, run `{remove}` on a control plane")))
         };
-        if let Some(other) =
-            members.iter().find(|member| member.name == self.name && !member.peer_urls.contains(&self.peer_url))
-        {
+        if let Some(other) = members.iter().find(|member| member.name == self.name && !self.is(member)) {
             return stale(
                 other,
                 format!("etcd already has a member named {}, at {}", self.name, other.peer_urls.join(", ")),
@@ -49,7 +55,8 @@ impl Identity {
                 member,
                 format!(
                     "etcd already has the member {} at {}, and this node does not hold its data",
-                    member.name, self.peer_url
+                    member.name,
+                    self.peer_urls.join(", ")
                 ),
             ),
             None if self.has_data => Err(Error::new(
@@ -62,9 +69,9 @@ impl Identity {
     }
 
     fn peers(&self, members: &[Member]) -> Vec<(String, String)> {
-        let others = members.iter().filter(|member| !member.peer_urls.contains(&self.peer_url));
+        let others = members.iter().filter(|member| !self.is(member));
         let others = others.flat_map(|member| member.peer_urls.iter().map(|url| (member.label(), url.clone())));
-        others.chain([(self.name.clone(), self.peer_url.clone())]).collect()
+        others.chain(self.peer_urls.iter().map(|url| (self.name.clone(), url.clone()))).collect()
     }
 }
 
@@ -77,7 +84,7 @@ async fn add_learner(cx: &Context, etcd: &Etcd, identity: &Identity) -> Result<(
             return Ok(());
         }
         let Some(learner) = membership.members.iter().find(|member| member.is_learner) else {
-            return membership.add_learner(&identity.peer_url).await;
+            return membership.add_learner(&identity.peer_urls).await;
         };
         let queue = format!("the learner at {} is joining etcd first", learner.peer_urls.join(", "));
         if !has_said.replace(true) {
@@ -96,12 +103,31 @@ async fn promote(cx: &Context, etcd: &Etcd, identity: &Identity) -> Result<()> {
             None => Err(Error::new(Code::EtcdFailed, "this node's etcd member was removed while it was joining")
                 .hint("run `bootstrap reset`, and join again")),
             Some(member) if !member.has_started() => Err(Error::pending("it has not contacted the other members")
-                .hint(format!("check that {} can be reached from them, and theirs from here", identity.peer_url))),
+                .hint(format!(
+                    "check that {} can be reached from them, and theirs from here",
+                    identity.peer_urls.join(", ")
+                ))),
             Some(member) if member.is_learner => membership.promote(member).await,
             Some(_) => Ok(()),
         }
     };
     cx.wait("this node's etcd to catch up", cx.spec().init().timeouts.etcd_call, attempt).await.map(drop)
+}
+
+async fn survey(cx: &Context) -> Result<(Etcd, Vec<Member>, Identity)> {
+    let kubeconfig = cx.layout().kubeconfig("admin");
+    let reach = async || {
+        let etcd = etcd_access::connect(cx, &kubeconfig).await?;
+        let members = etcd.members().await?.members;
+        Ok((etcd, members))
+    };
+    let ((etcd, members), identity) =
+        (cx.observe("the cluster's etcd", cx.spec().init().timeouts.etcd_call, reach).await?, Identity::of(cx)?);
+    identity.check(&members).map(|()| (etcd, members, identity))
+}
+
+pub async fn check(cx: &Context) -> Result<()> {
+    if cx.spec().cluster().etcd.local.is_none() { Ok(()) } else { survey(cx).await.map(drop) }
 }
 
 pub async fn join(cx: &Context) -> Result<()> {
@@ -112,15 +138,7 @@ pub async fn join(cx: &Context) -> Result<()> {
     }
     // A learner whose node cannot run it would only hold up other joins.
     wait::kubelet(cx).await?;
-    let (timeout, kubeconfig) = (spec.init().timeouts.etcd_call, cx.layout().kubeconfig("admin"));
-    let reach = async || {
-        let etcd = etcd_access::connect(cx, &kubeconfig).await?;
-        let members = etcd.members().await?.members;
-        Ok((etcd, members))
-    };
-    let (etcd, mut members) = cx.observe("the cluster's etcd", timeout, reach).await?;
-    let identity = Identity::of(cx)?;
-    identity.check(&members)?;
+    let ((etcd, mut members, identity), timeout) = (survey(cx).await?, spec.init().timeouts.etcd_call);
     if identity.find(&members).is_none() {
         cx.act(Action::Created, &subject, "as a learner", add_learner(cx, &etcd, &identity)).await?;
         members = cx.observe("etcd's members", timeout, async || Ok(etcd.members().await?.members)).await?;

@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 
 use super::etcd_access;
 use crate::cluster::etcd::{Etcd, Health, Member, quorum_objection};
+use crate::config::Layout;
 use crate::engine::resolve::reset::{ResetSpec, Whereabouts};
 use crate::engine::{Action, Context, Effects};
 use crate::error::{Code, Error, Result};
-use crate::host::machine;
+use crate::host::{etcd_data, machine};
 use crate::render::pod;
 use crate::retry::Patience;
 
@@ -44,8 +45,10 @@ async fn removable(etcd: &Etcd, is_it: &dyn Fn(&Member, &[Member]) -> bool) -> R
     };
     match quorum_objection(&members, &leaving.0) {
         Some(why) => {
-            Err(Error::new(Code::QuorumAtRisk, format!("cannot remove the etcd member {}: {why}", leaving.0.label()))
-                .transient())
+            let error =
+                Error::new(Code::QuorumAtRisk, format!("cannot remove the etcd member {}: {why}", leaving.0.label()));
+            // An election, or another member that is leaving too, is worth waiting for.
+            Err(if members.len() > 1 { error.transient() } else { error })
         }
         None => Ok(Some(leaving.clone())),
     }
@@ -65,15 +68,7 @@ pub async fn remove_named(cx: &Context<Whereabouts>, name: &str, force: bool) ->
     let etcd = etcd_access::connect(cx, &cx.spec().kubeconfig).await?;
     let is_it =
         |member: &Member, _: &[Member]| (member.has_started() && member.name == name) || member.hex_id() == name;
-    // An election is waited out; a count of healthy members is an answer.
-    let settled = |error: Error| {
-        if error.code == Code::QuorumAtRisk && !error.message.contains("too few") {
-            Error { retry_after: None, ..error }
-        } else {
-            error
-        }
-    };
-    let found = PATIENCE.retry(|| async { removable(&etcd, &is_it).await.map_err(settled) }).await;
+    let found = PATIENCE.retry(|| removable(&etcd, &is_it)).await;
     match found
         .map_err(|error| error.hint("see `bootstrap etcd members`, and bring the members that are down back first"))?
     {
@@ -99,44 +94,65 @@ pub async fn remove_named(cx: &Context<Whereabouts>, name: &str, force: bool) ->
 /// Takes this node's member out of etcd, unless it is the last one.
 pub async fn leave(cx: &Context<ResetSpec>) -> Result<()> {
     let (layout, manifest) = (cx.layout(), etcd_access::manifest(cx).unwrap_or_default());
-    let (own_url, runs_etcd) = (pod::flag(&manifest, "initial-advertise-peer-urls"), layout.etcd_data.is_some());
+    // Moving the manifest away is the usual way to stop etcd, and does not end its membership.
+    let was_set_up = cx.exists(&layout.certificate("etcd/peer"));
+    let data = layout.etcd_data.clone().or(Layout::standard(None).etcd_data.filter(|_| was_set_up));
+    let log = cx.spec().node.etcd_log.clone().or(data.as_ref().map(|data| data.join("member/wal")));
+    let id = log.as_deref().and_then(etcd_data::member_id);
     let addresses: Vec<_> = machine::addresses().into_iter().map(|(_, address)| address.to_string()).collect();
-    let is_own_url = |url: &String| {
-        own_url
-            .map_or_else(|| etcd_access::host_of(url).is_some_and(|host| addresses.contains(&host)), |own| own == url)
+    let is_own_url = |url: &String| match pod::flag(&manifest, "initial-advertise-peer-urls") {
+        Some(own) => own.split(',').any(|own| own == url),
+        None => etcd_access::host_of(url).is_some_and(|host| addresses.contains(&host)),
     };
-    // On a node that is not known to run etcd, only a learner from a join that got no further can be ours.
-    let is_it = |member: &Member, all: &[Member]| {
-        all.len() > 1 && member.peer_urls.iter().any(is_own_url) && (runs_etcd || !member.has_started())
+    // The id is exact, even where another machine has taken over this one's name or address.
+    let is_ours = |member: &Member| {
+        id.map_or_else(
+            || member.peer_urls.iter().any(is_own_url) && (data.is_some() || !member.has_started()),
+            |id| id == member.id,
+        )
     };
+    let is_it = |member: &Member, all: &[Member]| all.len() > 1 && is_ours(member);
 
-    let has_data = layout.etcd_data.as_ref().is_some_and(|folder| cx.exists(&folder.join("member")));
-    let others: Vec<_> = etcd_access::known_peers(cx).into_iter().filter(|url| !is_own_url(url)).collect();
-    let is_needed = has_data && !others.is_empty();
-    if !is_needed && !cx.exists(&layout.certificate("etcd/ca")) {
+    let has_data = id.is_some() || data.as_ref().is_some_and(|data| cx.exists(&data.join("member/snap/db")));
+    let dependants = match data.as_deref().and_then(etcd_data::members) {
+        _ if !has_data => None,
+        None => Some("Its database cannot be read, so other members may count on this one".to_owned()),
+        Some(known) => {
+            let others: Vec<_> =
+                known.iter().filter(|member| !is_ours(member)).flat_map(|member| member.peer_urls.clone()).collect();
+            (!others.is_empty() && known.iter().any(is_ours))
+                .then(|| format!("The members at {} count on this one", others.join(", ")))
+        }
+    };
+    if dependants.is_none() && !cx.exists(&layout.certificate("etcd/ca")) {
         return Ok(());
     }
     let removal = async {
         let etcd = etcd_access::connect(cx, &cx.spec().node.kubeconfig).await?;
-        // A member that knows of no others and is not running has nobody to tell.
-        let patience = if is_needed { PATIENCE } else { Patience::up_to(Duration::ZERO) };
-        match patience.retry(|| removable(&etcd, &is_it)).await? {
-            Some((member, _)) => remove(cx, &etcd, &member, &is_it).await,
+        // With nobody known to count on it, there is no point in waiting for an etcd that is down.
+        let is_final = |error: &Error| dependants.is_none() && error.code != Code::QuorumAtRisk;
+        let look = || async {
+            removable(&etcd, &is_it).await.map_err(|error| if is_final(&error) { error.finally() } else { error })
+        };
+        match PATIENCE.retry(look).await? {
+            Some((member, _)) => {
+                remove(cx, &etcd, &member, &is_it).await.map_err(|error| Error { code: Code::QuorumAtRisk, ..error })
+            }
             None => Ok(()),
         }
     };
-    match removal.await {
-        Err(error) if is_needed && !cx.spec().abandons_member => {
-            let why =
-                format!("{error}\nThe members at {} count on this one, so nothing was changed", others.join(", "));
-            Err(Error::new(Code::QuorumAtRisk, why).hint("bring etcd back and run this again; to delete this member's data regardless, pass --abandon-etcd-member"))
-        }
-        Err(error) if is_needed || (runs_etcd && !has_data) => {
-            cx.warn(format!(
-                "{error}; if `bootstrap etcd members` on another control plane lists this node, remove it there"
-            ));
-            Ok(())
-        }
-        _ => Ok(()),
+    let Err(error) = removal.await else { return Ok(()) };
+    let at_risk = dependants
+        .or((has_data && error.code == Code::QuorumAtRisk).then(|| "Other members count on this one".to_owned()));
+    if let Some(why) = at_risk.as_ref().filter(|_| !cx.spec().abandons_member) {
+        return Err(Error::new(Code::QuorumAtRisk, format!("{error}\n{why}, so nothing was deleted")).hint(
+            "bring etcd back and run this again; to delete this member's data regardless, pass --abandon-etcd-member",
+        ));
     }
+    if at_risk.is_some() || (data.is_some() && !has_data) {
+        cx.warn(format!(
+            "{error}; if `bootstrap etcd members` on another control plane lists this node, remove it there"
+        ));
+    }
+    Ok(())
 }

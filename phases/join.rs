@@ -105,11 +105,18 @@ pub fn phases() -> Vec<Phase> {
             check_manifests,
         )
         .after(["etcd-join", "control-plane-join/etcd"]),
+        for_control_planes(
+            "check-etcd",
+            "Check that etcd has a quorum and no stale member of this name or address",
+            etcd_join::check,
+            anything,
+        )
+        .after(["control-plane-prepare/certs", "control-plane-prepare/kubeconfig"]),
         Phase::new("kubelet-start", "Write the kubelet's settings and start it", enrolment::begin)
-            .after(["settings"])
+            .after(["check-etcd"])
             .unless(kubelet::check),
         for_control_planes("etcd-join", "Join etcd as a learner, and become a voter", etcd_join::join, check_etcd)
-            .after(["kubelet-start", "control-plane-prepare/certs", "control-plane-prepare/kubeconfig"]),
+            .after(["kubelet-start"]),
         Phase::new("kubelet-wait-bootstrap", "Wait until the kubelet has its credential and a Node", enrolment::finish)
             .after(["wait-control-plane/apiserver"]),
         Phase::group("control-plane-join", "Make this node a control plane"),

@@ -15,13 +15,14 @@ use crate::render::SYSTEM;
 use crate::render::token::{TokenSecret, secret_name};
 use crate::retry::Patience;
 
+const PATIENCE: Patience = Patience { interval: Duration::from_millis(10), timeout: Duration::from_secs(5) };
+
 /// Returns once the token works: the server accepts it, and `cluster-info` is signed for it.
 pub async fn create(
     cx: &Effects,
     cluster: &Objects<'_>,
     kubeconfig: &Kubeconfig,
     entry: &TokenConfig,
-    timeout: GoDuration,
 ) -> Result<Token> {
     let token = entry.token.clone().unwrap_or_else(Token::generate);
     let object = cluster.get(&ObjectRef::new::<Secret>(Some(SYSTEM), &secret_name(token.id()))).await?;
@@ -45,20 +46,25 @@ pub async fn create(
     if !secret.is_valid_at(Timestamp::now()) {
         return Err(Error::new(Code::InvalidConfig, format!("the token {} would have expired already", token.id())));
     }
-    bootstrap_token::sign_cluster_info(cluster, std::slice::from_ref(&secret), timeout).await?;
+    // The token exists by now, so its holder has to be told of it whatever else happens.
+    if let Err(error) =
+        bootstrap_token::sign_cluster_info(cluster, std::slice::from_ref(&secret), GoDuration(PATIENCE.timeout)).await
+    {
+        cx.warn(format!("the token works for discovery only once the controller manager has signed for it: {error}"));
+    }
     let api = discovery::connect(&kubeconfig.with_token(&token)).map_err(|why| Error::new(Code::BadKubeconfig, why))?;
     let accepted = || async {
         match api.fetch("/version").await {
             Err(error) if error.is(|status| status.code == 401) && secret.is_valid_at(Timestamp::now()) => {
-                Err(Error::pending("the API server does not accept the new token")
-                    .hint("it needs --enable-bootstrap-token-auth=true"))
+                Err(Error::pending(
+                    "the API server does not accept the new token; it needs --enable-bootstrap-token-auth=true",
+                ))
             }
             _ => Ok(()),
         }
     };
     if secret.usages.iter().any(|usage| usage == "authentication") {
-        cx.quietly(Patience { interval: Duration::from_millis(10), timeout: Duration::from_secs(10) }.retry(accepted))
-            .await?;
+        cx.quietly(PATIENCE.retry(accepted)).await.unwrap_or_else(|error| cx.warn(error));
     }
     Ok(token)
 }

@@ -79,6 +79,11 @@ impl Error {
         Self { retry_after: self.retry_after.or(Some(Duration::ZERO)), ..self }
     }
 
+    /// The same error, but not to be retried.
+    pub fn finally(self) -> Self {
+        Self { retry_after: None, ..self }
+    }
+
     pub fn is_transient(&self) -> bool {
         self.retry_after.is_some()
     }

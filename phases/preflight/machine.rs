@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::{Finding, ports};
+use crate::config::Component;
 use crate::engine::Context;
 use crate::host::machine;
 use crate::host::systemd::{KUBELET, Unit};
@@ -35,6 +36,19 @@ pub fn resources() -> Vec<Finding> {
         }),
     ];
     findings.into_iter().flatten().collect()
+}
+
+/// Data that neither this program nor a manifest accounts for.
+pub fn foreign_etcd_data(cx: &Context) -> Option<Finding> {
+    let layout = cx.layout();
+    let is_ours = cx.spec().running.is_some()
+        || cx.exists(&layout.manifest(Component::Etcd))
+        || cx.exists(&layout.stored_config());
+    let data = layout.etcd_data.as_ref().filter(|data| !is_ours && cx.exists(&data.join("member")))?;
+    Some(Finding::error(
+        format!("DirAvailable-{}", data.to_string_lossy().replace('/', "-")),
+        format!("{} holds the data of another etcd", data.display()),
+    ))
 }
 
 fn forwarding(cx: &Context) -> impl Iterator<Item = Finding> {

@@ -24,12 +24,14 @@ impl Finding {
     }
 }
 
+pub fn ignores(ignored: &[String], check: &str) -> bool {
+    ignored.iter().any(|name| name.eq_ignore_ascii_case("all") || name.eq_ignore_ascii_case(check))
+}
+
 /// Warns of what is harmless or ignored, and fails with all the rest.
 pub fn report(cx: &Effects, ignored: &[String], findings: impl IntoIterator<Item = Finding>) -> Result<()> {
-    let is_ignored =
-        |check: &str| ignored.iter().any(|name| name.eq_ignore_ascii_case("all") || name.eq_ignore_ascii_case(check));
     let (fatal, harmless): (Vec<_>, Vec<_>) =
-        findings.into_iter().partition(|finding| finding.is_fatal && !is_ignored(&finding.check));
+        findings.into_iter().partition(|finding| finding.is_fatal && !ignores(ignored, &finding.check));
     harmless.iter().for_each(|finding| cx.warn(format!("{}: {}", finding.check, finding.text)));
     let mut names: Vec<_> = fatal.iter().map(|finding| finding.check.as_str()).collect();
     names.dedup();
@@ -50,6 +52,10 @@ pub async fn run(cx: &Context) -> Result<()> {
         return report(cx, ignored, machine::any_node(cx).await);
     }
     let (node, ports) = tokio::join!(machine::any_node(cx), ports::control_plane(cx));
-    report(cx, ignored, machine::resources().into_iter().chain(node).chain(ports))?;
+    report(
+        cx,
+        ignored,
+        machine::resources().into_iter().chain(node).chain(ports).chain(machine::foreign_etcd_data(cx)),
+    )?;
     report(cx, ignored, images::ensure(cx).await)
 }

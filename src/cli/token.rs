@@ -105,12 +105,18 @@ async fn create(
     kubeconfig: &Kubeconfig,
 ) -> Result<()> {
     let init = cx.spec();
-    let authorities = Certificate::all_from_pem(embedded(&kubeconfig.ca));
-    let authorities = authorities
-        .map_err(|why| Error::new(Code::BadKubeconfig, format!("the kubeconfig's CA is unusable: {why}")))?;
+    let authorities = Certificate::all_from_pem(embedded(&kubeconfig.ca)).or_else(|why| {
+        match given.switch("print-join-command") {
+            true => Err(Error::new(
+                Code::BadKubeconfig,
+                format!("a join command needs the kubeconfig's CA, which is unusable: {why}"),
+            )),
+            false => Ok(Vec::new()),
+        }
+    })?;
     let mut made = Vec::new();
     for entry in &init.tokens {
-        made.push(tokens::create(cx, cluster, kubeconfig, entry, init.timeouts.api_call).await?.to_string());
+        made.push(tokens::create(cx, cluster, kubeconfig, entry).await?.to_string());
     }
     let (endpoint, pins) = (
         kubeconfig.server.trim_start_matches("https://").trim_end_matches('/'),
@@ -118,7 +124,8 @@ async fn create(
     );
     let mut command = format!("{} join {endpoint} --token {}", session.program, made[0]);
     command.extend(pins.map(|pin| format!(" --discovery-token-ca-cert-hash {pin}")));
-    let mut join = json!({"endpoint": endpoint, "token": made[0], "caCertHash": authorities[0].pin()});
+    let mut join =
+        json!({"endpoint": endpoint, "token": made[0], "caCertHash": authorities.first().map(Certificate::pin)});
     if let Some(key) = &init.certificate_key {
         command += &format!(" --control-plane --certificate-key {key}");
         join["certificateKey"] = json!(key);

@@ -65,11 +65,13 @@ fn authorities(kubeconfig: &Kubeconfig) -> Result<Vec<Certificate>> {
         .map_err(|why| untrusted(format!("the cluster's CA is unusable: {why}")))
 }
 
-/// The CAs of a bundle that the pins vouch for, as PEM; without pins, all of them.
+/// The CAs of a bundle that the pins vouch for, as PEM; without pins, all of them. A leaf must not pass,
+/// though the pinned CA signed it: any node has one, and TLS would take it for an authority.
 pub fn pinned(bundle: &[Certificate], pins: &[CaPin]) -> Option<String> {
     let direct: Vec<_> =
         bundle.iter().filter(|ca| pins.is_empty() || pins.iter().any(|pin| **pin == ca.pin())).collect();
-    let vouched = bundle.iter().filter(|ca| direct.iter().any(|anchor| anchor == ca || ca.is_signed_by(anchor)));
+    let vouched =
+        bundle.iter().filter(|ca| direct.iter().any(|anchor| anchor == ca || (ca.is_ca() && ca.is_signed_by(anchor))));
     (!direct.is_empty()).then(|| vouched.map(Certificate::pem).collect())
 }
 

@@ -175,8 +175,8 @@ impl Membership<'_> {
         self.etcd.call::<_, Empty>(&self.url, &format!("Cluster/{method}"), request, DEADLINE).await.map(drop)
     }
 
-    pub async fn add_learner(&self, peer_url: &str) -> Result<()> {
-        self.change("MemberAdd", AddRequest { peer_urls: vec![peer_url.to_owned()], is_learner: true }).await
+    pub async fn add_learner(&self, peer_urls: &[String]) -> Result<()> {
+        self.change("MemberAdd", AddRequest { peer_urls: peer_urls.to_vec(), is_learner: true }).await
     }
 
     /// etcd refuses until the learner has caught up.
@@ -185,7 +185,27 @@ impl Membership<'_> {
     }
 
     pub async fn remove(&self, member: &Member) -> Result<()> {
-        self.change("MemberRemove", MemberId { id: member.id }).await
+        // The member that leaves stops as it applies the change, and may never reply.
+        let is_up = async |other: &Member| match self.etcd.health(other).await.is_up() {
+            true => Ok(other.client_urls[0].clone()),
+            false => Err(()),
+        };
+        let others: Vec<_> = self
+            .members
+            .iter()
+            .filter(|other| other.id != member.id && !other.is_learner)
+            .map(|other| is_up(other).boxed_local())
+            .collect();
+        let url = if others.is_empty() { None } else { select_ok(others).await.ok().map(|(url, _)| url) };
+        self.etcd
+            .call::<_, Empty>(
+                url.as_ref().unwrap_or(&self.url),
+                "Cluster/MemberRemove",
+                MemberId { id: member.id },
+                DEADLINE,
+            )
+            .await
+            .map(drop)
     }
 }
 

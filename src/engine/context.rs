@@ -188,16 +188,6 @@ impl Effects {
         if self.is_dry() {
             return probe().await.map(Some).or_else(|error| if error.is_transient() { Ok(None) } else { Err(error) });
         }
-        self.observe(what, timeout, probe).await.map(Some)
-    }
-
-    /// As [`Self::wait`], for something that does not depend on this run, so that a dry run waits for it too.
-    pub async fn observe<T>(
-        &self,
-        what: impl Display,
-        timeout: GoDuration,
-        probe: impl AsyncFn() -> Result<T>,
-    ) -> Result<T> {
         let watch = async {
             loop {
                 tokio::time::sleep(WATCH_INTERVAL).await;
@@ -206,6 +196,19 @@ impl Effects {
                 }
             }
         };
+        tokio::select! {
+            reached = self.observe(what, timeout, probe) => reached.map(Some),
+            crash = watch => Err(crash),
+        }
+    }
+
+    /// Waits for something that depends on neither this run nor this node, so a dry run waits for it too.
+    pub async fn observe<T>(
+        &self,
+        what: impl Display,
+        timeout: GoDuration,
+        probe: impl AsyncFn() -> Result<T>,
+    ) -> Result<T> {
         let late = |error: Error| match error.is_transient() {
             true => Error {
                 code: crate::error::Code::Timeout,
@@ -213,10 +216,7 @@ impl Effects {
             },
             false => error,
         };
-        tokio::select! {
-            reached = Patience::up_to(timeout.0).retry(|| probe()) => reached.map_err(late),
-            crash = watch => Err(crash),
-        }
+        Patience::up_to(timeout.0).retry(|| probe()).await.map_err(late)
     }
 
     /// Keys are made one to a core, in the order in which they are asked for.

@@ -12,7 +12,7 @@ use crate::render::SYSTEM;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 const PULL_DEADLINE: Duration = Duration::from_secs(30 * 60);
-pub const RUNNING: i32 = 1;
+const RUNNING: i32 = 1;
 pub const EXITED: i32 = 2;
 
 // The parts of `runtime.v1` that are used.
@@ -42,6 +42,12 @@ messages! {
     PodSandbox { 1 [string] id: String, 6 [map = "string, string"] annotations: HashMap<String, String>, }
     ImageRequest { 1 [message, optional] image: Option<Id>, }
     ImageStatusResponse { 1 [message, optional] image: Option<Id>, }
+}
+
+impl ContainerStatus {
+    pub fn is_running(&self) -> bool {
+        self.state == RUNNING
+    }
 }
 
 impl PodSandbox {

@@ -1,4 +1,4 @@
-//! Who a stopped etcd member knows of, read from its bbolt database.
+//! Who a stopped etcd member is and who it knows of, read from its log and its bbolt database.
 //!
 //! `reset` needs this when no member answers: the manifest of a founding member does not name those that
 //! joined later, so only the data can say whether others depend on it.
@@ -6,6 +6,11 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
+
+use prost::Message;
+
+use crate::cluster::etcd::Member;
+use crate::grpc::messages;
 
 const MAGIC: u64 = 0xED0C_DAED;
 const HEADER: usize = 16;
@@ -54,8 +59,28 @@ impl Database {
     }
 }
 
-/// The peer URL of every member, or nothing if there is no readable database.
-pub fn peer_urls(data_folder: &Path) -> Option<Vec<String>> {
+messages! {
+    LogRecord { 1 [int64] kind: i64, 3 [bytes = "vec"] data: Vec<u8>, }
+    LogMetadata { 1 [uint64] member_id: u64, }
+}
+
+/// The id of the member whose write-ahead log this is. Each of its files starts with a checksum record and
+/// then that.
+pub fn member_id(log_folder: &Path) -> Option<u64> {
+    let path = super::files::list(log_folder)
+        .ok()?
+        .into_iter()
+        .find(|path| path.extension().is_some_and(|extension| extension == "wal"))?;
+    let mut head = [0; 256];
+    File::open(path).ok()?.read_exact_at(&mut head, 0).ok()?;
+    // A frame is a length of 7 bytes, a byte that counts the padding, the record and the padding.
+    let second = 8 + number(&head, 0, 7)? as usize + usize::from(head[7] & 7);
+    let record = LogRecord::decode(head.get(second + 8..)?.get(..number(&head, second, 7)? as usize)?).ok()?;
+    LogMetadata::decode(record.data.as_slice()).ok().filter(|_| record.kind == 1).map(|metadata| metadata.member_id)
+}
+
+/// Every member, by id and peer URLs only, or nothing if there is no readable database.
+pub fn members(data_folder: &Path) -> Option<Vec<Member>> {
     let mut database = Database { file: File::open(data_folder.join("member/snap/db")).ok()?, page_size: 0 };
     database.page_size = number(&database.read(0, 32)?, HEADER + 8, 4)?;
     // Commits alternate between two meta pages, each of which holds a transaction id and the root's page.
@@ -68,8 +93,13 @@ pub fn peer_urls(data_folder: &Path) -> Option<Vec<String>> {
         0 => bucket.get(16..)?.to_vec(),
         id => database.page(id)?,
     };
-    let url = |(_, json): (_, Vec<u8>)| {
-        serde_json::from_slice::<serde_json::Value>(&json).ok()?["peerURLs"][0].as_str().map(str::to_owned)
+    let member = |(_, json): (_, Vec<u8>)| {
+        let stored: serde_json::Value = serde_json::from_slice(&json).ok()?;
+        Some(Member {
+            id: stored["id"].as_u64()?,
+            peer_urls: serde_json::from_value(stored["peerURLs"].clone()).ok()?,
+            ..Member::default()
+        })
     };
-    database.entries(top)?.into_iter().map(url).collect()
+    database.entries(top)?.into_iter().map(member).collect()
 }

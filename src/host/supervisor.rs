@@ -43,13 +43,9 @@ impl Supervisor {
         match self {
             Self::Absent => None,
             Self::Sandbox(processes) => processes.running_since(component),
-            Self::Kubelet(runtime) => runtime
-                .latest(component)
-                .await
-                .ok()?
-                .filter(|latest| latest.state == cri::RUNNING)
-                .as_ref()
-                .map(created),
+            Self::Kubelet(runtime) => {
+                runtime.latest(component).await.ok()?.filter(ContainerStatus::is_running).as_ref().map(created)
+            }
         }
     }
 

@@ -3,7 +3,7 @@ use k8s_openapi::jiff::Timestamp;
 use super::*;
 use crate::cluster::fake::{FakeServer, Reply};
 use crate::config::KeyAlgorithm;
-use crate::pki::{Key, self_sign};
+use crate::pki::{Authority, Key, Profile, self_sign};
 
 const STRANGER: &str = "unverified GET namespaces";
 const VERIFIED: &str = "verified GET namespaces";
@@ -106,6 +106,16 @@ async fn a_ca_that_is_bundled_beside_the_pinned_one_is_not_trusted_to_vouch_for_
     case.server.react(STRANGER, 1, Reply::Object(info(&(new_ca() + &case.ca), Some(&case.token))));
     assert_eq!(case.fails().await, (Code::DiscoveryFailed, 0));
     assert_eq!(case.trusted.take(), [case.ca.as_bytes()]);
+}
+
+#[test]
+fn a_leaf_of_the_pinned_ca_is_not_trusted_as_an_authority() {
+    let key = Key::generate(KeyAlgorithm::EcdsaP256);
+    let ca = self_sign("ca", &key, Duration::from_secs(60), Timestamp::now()).unwrap();
+    let (leaf, _) =
+        Authority::new(ca.clone().into(), Some(key)).unwrap().issue_briefly(&Profile::client("node", &[])).unwrap();
+    let bundle = Certificate::all_from_pem(&[ca.as_bytes(), &leaf].concat()).unwrap();
+    assert_eq!(pinned(&bundle, &[pin_of(&ca)]), Some(ca));
 }
 
 #[tokio::test(start_paused = true)]

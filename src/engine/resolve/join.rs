@@ -98,10 +98,12 @@ async fn discover(
         match (by_token.and_then(|by| Some((by, by.endpoint.as_ref()?, by.token.as_ref()?))), &config.discovery.file) {
             (Some((by, endpoint, token)), _) => {
                 // A member needs no token, which may have expired since, to recognise its own cluster.
-                let known = own
-                    .and_then(|own| discovery::pinned(&Certificate::all_from_pem(embedded(&own.ca)).ok()?, &by.pins));
-                let recognised = match own.zip(known) {
-                    Some((own, _)) => discoverer.by_trust(&Kubeconfig { server: endpoint.url(), ..own.clone() }).await,
+                let known = own.filter(|own| {
+                    Certificate::all_from_pem(embedded(&own.ca))
+                        .is_ok_and(|cas| discovery::pinned(&cas, &by.pins).is_some())
+                });
+                let recognised = match known.map(|own| Kubeconfig::public(endpoint.url(), embedded(&own.ca))) {
+                    Some(anonymous) => discoverer.by_trust(&anonymous).await,
                     None => Ok(None),
                 };
                 match recognised {
@@ -238,7 +240,10 @@ pub async fn spec(request: &Request, control_plane: bool, warn: &dyn Fn(String))
     let kubeconfig = Kubeconfig { cluster_name: spec.cluster().name.clone(), ..given };
     let join = JoinSpec { control_plane, ca_path: PathBuf::from(&*config.ca_path), kubeconfig };
     check_same_cluster(&spec, &join)?;
-    if own.is_none() {
+    let holder = own
+        .and_then(|own| Certificate::from_pem(embedded(&own.certificate)).ok())
+        .map(|certificate| certificate.profile().common_name);
+    if holder != Some(format!("system:node:{}", spec.registered_name())) {
         check_name_is_free(&api, &spec.registered_name()).await?;
     }
     if stored.has_cluster {

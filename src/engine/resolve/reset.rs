@@ -14,6 +14,8 @@ use crate::render::{items, pod};
 pub struct Whereabouts {
     /// `etcd_data` is set only if this node is known to run etcd.
     pub layout: Layout,
+    /// Where etcd keeps its write-ahead log, if that is not with its data.
+    pub etcd_log: Option<PathBuf>,
     pub cri_socket: Option<CriSocket>,
     pub node_name: String,
     /// A kubeconfig with which to ask where the other etcd members are.
@@ -44,9 +46,10 @@ pub async fn whereabouts(sandbox: Option<&Path>, kubeconfig: Option<PathBuf>) ->
         let is_control_plane = documents.is_set(Kind::Init, "localAPIEndpoint.advertiseAddress");
         let configured =
             documents.text(Kind::Cluster, "etcd.local.dataDir").filter(|_| is_control_plane).map(PathBuf::from);
-        layout.etcd_data = etcd.and_then(|pod| on_host(&pod, pod::flag(&pod, "data-dir")?)).or(configured);
+        layout.etcd_data = etcd.as_ref().and_then(|pod| on_host(pod, pod::flag(pod, "data-dir")?)).or(configured);
     }
     Whereabouts {
+        etcd_log: etcd.as_ref().and_then(|pod| on_host(pod, pod::flag(pod, "wal-dir")?)),
         cri_socket: documents.text(Kind::Init, "nodeRegistration.criSocket").and_then(|socket| socket.parse().ok()),
         node_name: documents.text(Kind::Init, "nodeRegistration.name").map_or_else(machine::hostname, str::to_owned),
         kubeconfig: kubeconfig.unwrap_or_else(|| layout.kubeconfig("admin")),

@@ -35,9 +35,13 @@ fn a_member_leaves_without_any_api_server_and_keeps_its_data_when_it_cannot() {
         host.bootstrap(&cluster.control_plane).ok();
     }
     for host in [cp1, cp2, cp3] {
-        host.sh("systemctl stop kubelet; pkill -KILL kube-apiserver").ok();
+        host.sh("systemctl stop kubelet; pkill -KILL ^kube-; while pgrep ^kube-; do sleep 0.1; done").ok();
     }
-    cp3.sh("pkill -KILL etcd; bootstrap reset --force").ok();
+    // Only the id in its data still says which member this is.
+    cp3.sh(
+        "pkill -KILL etcd; sed -i s/192.0.2.12:2380/192.0.2.99:2380/ $K/manifests/etcd.yaml; bootstrap reset --force",
+    )
+    .ok();
     assert_eq!(members(cp1), ["cp1 voter", "cp2 voter"]);
 
     // The founder's manifest names no other member, and with etcd down only its data can.
@@ -47,6 +51,8 @@ fn a_member_leaves_without_any_api_server_and_keeps_its_data_when_it_cannot() {
     let before = cp1.sh(&cp1.survey()).ok();
     cp1.bootstrap("reset --force").fails(1, &["https://192.0.2.11:2380 count on this one", "--abandon-etcd-member"]);
     assert_eq!(cp1.sh(&format!("test -e /var/lib/etcd/member/wal; {}", cp1.survey())).ok(), before);
+    cp1.sh("truncate -s 100 /var/lib/etcd/member/snap/db").ok();
+    cp1.bootstrap("reset --force").fails(1, &["database cannot be read"]);
     cp1.sh("bootstrap reset --force --abandon-etcd-member; test ! -e /var/lib/etcd/member").ok();
 }
 

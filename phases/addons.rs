@@ -45,8 +45,13 @@ pub async fn coredns(cx: &Context) -> Result<()> {
     cluster.ensure(&render::coredns::deployment(spec, live.as_ref())?).await.map(drop)
 }
 
+pub fn check_kube_proxy(cx: &Context) -> Result<()> {
+    settings::check(cx)?;
+    render::kube_proxy::objects(cx.spec()).map(drop)
+}
+
 pub async fn kube_proxy(cx: &Context) -> Result<()> {
-    let (support, daemon_set) = render::kube_proxy::objects(cx.spec());
+    let (support, daemon_set) = render::kube_proxy::objects(cx.spec())?;
     if !is_wanted(cx, cx.spec().cluster().proxy.disabled, support.iter().chain([&daemon_set]).cloned()) {
         return Ok(());
     }

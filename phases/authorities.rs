@@ -86,7 +86,7 @@ pub fn check(cx: &Context, ca: &Ca) -> Result<()> {
 }
 
 /// The key is written first, so that a run killed in between finds it and only adds the certificate.
-async fn key_of(cx: &Context, stem: &str) -> Result<Key> {
+pub async fn key_of(cx: &Context, stem: &str) -> Result<Key> {
     if let Some(key) = read_key(cx, stem)? {
         return Ok(key);
     }

@@ -121,7 +121,10 @@ pub async fn ensure(cx: &Context) -> Result<()> {
         )
         .await
     };
-    let (tokens, ()) = tokio::try_join!(tokens, cluster.ensure_all(rbac::joining().into_iter().chain([info])))?;
+    let (tokens, ()) = tokio::try_join!(
+        tokens,
+        cluster.ensure_all(rbac::joining().into_iter().chain(rbac::kubelet_client_binding(spec)).chain([info]))
+    )?;
     sign_cluster_info(&cluster, &tokens, spec.init().timeouts.api_call).await?;
     for secret in tokens {
         if !secret.is_valid_at(Timestamp::now()) {

@@ -8,19 +8,20 @@ use super::authorities;
 use crate::config::{KeyAlgorithm, San};
 use crate::engine::{Context, File};
 use crate::error::{Code, Error, Result};
-use crate::pki::table::Leaf;
+use crate::pki::table::{KUBELET_CLIENT, Leaf};
 use crate::pki::{Authority, Certificate, Key, Profile};
 
 /// A certificate and key as they were found, in two files or in a kubeconfig.
 pub struct Found {
-    certificate: Result<Certificate, String>,
+    /// Never empty: the certificate, and any intermediates.
+    chain: Result<Vec<Certificate>, String>,
     key: Result<Key, String>,
 }
 
 impl Found {
     pub fn new(certificate: Option<&[u8]>, key: Option<&[u8]>) -> Self {
         Self {
-            certificate: certificate.map_or(Err("it is missing".to_owned()), Certificate::from_pem),
+            chain: certificate.map_or(Err("it is missing".to_owned()), Certificate::all_from_pem),
             key: key
                 .map_or(Err("it is missing".to_owned()), Key::from_pem)
                 .map_err(|why| format!("its key is unusable: {why}")),
@@ -28,7 +29,7 @@ impl Found {
     }
 
     pub fn nothing(why: String) -> Self {
-        Self { certificate: Err(why.clone()), key: Err(why) }
+        Self { chain: Err(why.clone()), key: Err(why) }
     }
 
     pub fn key_algorithm(&self) -> Option<KeyAlgorithm> {
@@ -37,7 +38,7 @@ impl Found {
 
     /// Says why they cannot stay, if they cannot.
     pub fn judge(&self, profile: &Profile, ca: &Authority, algorithm: KeyAlgorithm) -> Result<(), String> {
-        profile.judge(self.certificate.as_ref()?, self.key.as_ref()?, ca, algorithm, Timestamp::now())
+        profile.judge(self.chain.as_ref()?, self.key.as_ref()?, ca, algorithm, Timestamp::now())
     }
 
     /// A new certificate. The key stays if it is sound, so that only one file changes and no server sees a
@@ -48,7 +49,8 @@ impl Found {
             let is_ours = |certificate: &Certificate| {
                 certificate.belongs_to(key) && certificate.profile().common_name == profile.common_name
             };
-            key.algorithm() == Some(cluster.key_algorithm()) && self.certificate.as_ref().map_or(true, is_ours)
+            key.algorithm() == Some(cluster.key_algorithm())
+                && self.chain.as_ref().map_or(true, |chain| is_ours(&chain[0]))
         };
         let key = match self.key.ok().filter(is_sound) {
             Some(key) => key,
@@ -78,30 +80,51 @@ pub fn check(cx: &Context, leaf: &Leaf) -> Result<()> {
         return Ok(());
     }
     let Some(ca) = authorities::find(cx, leaf.signer)? else { return Ok(()) };
-    let verdict = find(cx, leaf)?.judge(&(leaf.profile)(spec), &ca, spec.cluster().key_algorithm());
+    let found = find(cx, leaf)?;
+    let verdict = found.judge(&wanted(cx, leaf, &ca, &found), &ca, spec.cluster().key_algorithm());
     require_unless_signable(&ca, &cx.layout().certificate(leaf.stem), verdict)
 }
 
-/// The names in a running cluster's certificate that no configuration accounts for. Someone added them
-/// with a single phase, and clients may rely on them.
-fn added_by_hand(cx: &Context, leaf: &Leaf, ca: &Authority, found: &Found) -> Vec<San> {
-    let Some((running, certificate)) = cx.spec().as_running().zip(found.certificate.as_ref().ok()) else {
-        return Vec::new();
+/// What a leaf should say: its row's profile, and what the present certificate has that others may rely on.
+fn wanted(cx: &Context, leaf: &Leaf, ca: &Authority, found: &Found) -> Profile {
+    let mut profile = (leaf.profile)(cx.spec());
+    let Some(present) = found
+        .chain
+        .as_ref()
+        .ok()
+        .filter(|chain| ca.trusts(chain) && !cx.spec().options.force)
+        .map(|chain| chain[0].profile())
+    else {
+        return profile;
     };
-    let (present, before, now) = (certificate.profile(), (leaf.profile)(&running), (leaf.profile)(cx.spec()));
-    if cx.spec().options.force || !ca.can_sign() || !ca.trusts(certificate) || present.common_name != now.common_name {
-        return Vec::new();
+    // Versions differ in the group that they give this one, and the cluster may not have the other's binding.
+    if present.common_name == KUBELET_CLIENT && profile.common_name == KUBELET_CLIENT {
+        profile.organizations = present.organizations;
     }
-    let kept: Vec<_> =
-        present.sans.into_iter().filter(|san| !before.sans.contains(san) && !now.sans.contains(san)).collect();
-    if !kept.is_empty() {
-        let names = kept.iter().map(San::to_string).collect::<Vec<_>>().join(", ");
+    let unexplained: Vec<_> = match cx.spec().as_running().map(|running| (leaf.profile)(&running)) {
+        _ if !ca.can_sign() || !present.purposes.is_superset(&profile.purposes) || profile.sans.is_empty() => {
+            Vec::new()
+        }
+        // Another tool, such as minikube, issued it.
+        _ if present.common_name != profile.common_name && profile.purposes.len() == 1 => {
+            profile.sans.extend(present.sans);
+            Vec::new()
+        }
+        // Someone added these with a single phase.
+        Some(before) if present.common_name == profile.common_name => {
+            present.sans.into_iter().filter(|san| !before.sans.contains(san) && !profile.sans.contains(san)).collect()
+        }
+        _ => Vec::new(),
+    };
+    if !unexplained.is_empty() {
+        let names = unexplained.iter().map(San::to_string).collect::<Vec<_>>().join(", ");
         cx.warn(format!(
             "{}.crt keeps {names}, which the configuration lacks; add that there, or drop it with --force",
             leaf.stem
         ));
     }
-    kept
+    profile.sans.extend(unexplained);
+    profile
 }
 
 pub async fn ensure(cx: &Context, leaf: &Leaf) -> Result<()> {
@@ -110,8 +133,9 @@ pub async fn ensure(cx: &Context, leaf: &Leaf) -> Result<()> {
         cx.skip("etcd is external");
         return Ok(());
     }
-    let (ca, mut profile, found) = (authorities::load(cx, leaf.signer)?, (leaf.profile)(spec), find(cx, leaf)?);
-    profile.sans.extend(added_by_hand(cx, leaf, &ca, &found));
+    let (ca, found) = (authorities::load(cx, leaf.signer)?, find(cx, leaf)?);
+    let profile = wanted(cx, leaf, &ca, &found);
+
     let Err(why) = found.judge(&profile, &ca, spec.cluster().key_algorithm()) else { return Ok(()) };
     require_unless_signable(&ca, &cx.layout().certificate(leaf.stem), Err(why.clone()))?;
     let (certificate, key) = found.reissue(cx, &profile, &ca).await?;

@@ -31,7 +31,11 @@ impl Editable<'_> {
     /// Refuses content that neither this program nor the cluster's stored configuration accounts for.
     pub fn check(&self, cx: &Context) -> Result<()> {
         let wanted = (self.render)(cx.spec())?;
-        let Some(present) = self.present.as_ref().filter(|_| !cx.spec().options.force) else { return Ok(()) };
+        // Naming kubeadm's check for this very file asks for it to be overwritten; `all` does not say as much.
+        let check = format!("FileAvailable-{}", self.path.to_string_lossy().replace('/', "-"));
+        let is_allowed = cx.spec().options.force
+            || cx.spec().init().node.ignored_checks.iter().any(|name| name.eq_ignore_ascii_case(&check));
+        let Some(present) = self.present.as_ref().filter(|_| !is_allowed) else { return Ok(()) };
         let before = || cx.spec().as_running().and_then(|running| (self.render)(&running).ok());
         if (self.same)(present, &wanted)
             || was_written_here(cx, &self.path)?

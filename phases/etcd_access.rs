@@ -111,5 +111,5 @@ pub async fn connect(cx: &Effects, kubeconfig: &Path) -> Result<Etcd> {
     let port =
         urls.iter().find_map(|url| url.parse::<http::Uri>().ok()?.port_u16()).unwrap_or(Ports::STANDARD.etcd_client);
     urls.extend(neighbours.iter().filter_map(|url| host_of(url)).map(|host| Endpoint::new(host, port).url()));
-    Ok(Etcd::new(&ca, &certificate, &key, urls))
+    Ok(Etcd::new(Some(&ca), Some((&certificate, &key)), urls))
 }

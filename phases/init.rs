@@ -152,7 +152,7 @@ pub fn phases() -> Vec<Phase> {
             .on_nodes_only(),
         Phase::new("addon/kube-proxy", "Install kube-proxy", addons::kube_proxy)
             .after(API_SERVER)
-            .unless(settings::check)
+            .unless(addons::check_kube_proxy)
             .on_nodes_only(),
         Phase::new(
             "show-join-command",

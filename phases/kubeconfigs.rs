@@ -5,8 +5,8 @@ use super::certificates::{Found, require_unless_signable};
 use crate::config::kubeconfig::{Kubeconfig, Material, embedded};
 use crate::engine::{Context, File};
 use crate::error::Result;
-use crate::pki::Authority;
 use crate::pki::table::{Account, CLUSTER_CA};
+use crate::pki::{Authority, Certificate};
 
 /// The kubeconfig as it is written, or why there is none.
 pub fn read(cx: &Context, name: &str) -> Result<Result<Kubeconfig, String>> {
@@ -74,9 +74,8 @@ pub async fn ensure(cx: &Context, account: &Account) -> Result<()> {
         reasons.push(format!("the cluster is now called {}", spec.cluster().name));
         kubeconfig.cluster_name.clone_from(&spec.cluster().name);
     }
-    let certificates = |pem| crate::pki::Certificate::all_from_pem(pem);
-    let trusted = with_files(cx, &kubeconfig).map(|whole| embedded(&whole.ca).to_vec()).unwrap_or_default();
-    if certificates(&trusted) != certificates(ca.pem()) {
+    let trusted = with_files(cx, &kubeconfig).and_then(|whole| Certificate::all_from_pem(embedded(&whole.ca)));
+    if !trusted.is_ok_and(|trusted| trusted.contains(ca.certificate())) {
         reasons.extend((!is_new).then(|| "its CA is not the cluster's".to_owned()));
         kubeconfig.ca = Some(Material::Embedded(ca.pem().to_vec()));
     }

@@ -8,7 +8,7 @@ use crate::config::{CONTROL_PLANE_ROLE, Taint};
 use crate::engine::{Action, Context, Objects};
 use crate::error::{Error, Result};
 use crate::host::systemd::KUBELET;
-use crate::render::{items, kubelet};
+use crate::render::{items, kubelet, rbac};
 
 /// The taints that this program has put on the Node. One that the operator then removes, as is usual on a
 /// single-node cluster, is not put back.
@@ -63,6 +63,8 @@ pub async fn mark_control_plane(cx: &Context) -> Result<()> {
         patch
     };
     let cluster = cx.cluster().await?;
+    // A cluster that is being upgraded by joining new machines does not have this binding yet.
+    cluster.ensure_all(rbac::kubelet_client_binding(cx.spec()).filter(|_| cx.spec().join.is_some())).await?;
     wait_until_registered(cx, &cluster).await?;
     cluster.amend(&this_node(cx), init.timeouts.kubelet_health, "marked as a control plane", edit).await
 }

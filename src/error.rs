@@ -96,7 +96,8 @@ impl Error {
     /// Succeeds if there are no errors, and otherwise reports them all under the first one's code.
     pub fn all(errors: impl IntoIterator<Item = Self>) -> Result<()> {
         let mut errors: Vec<_> = errors.into_iter().collect();
-        errors.dedup_by(|a, b| a.message == b.message);
+        let mut seen = std::collections::HashSet::new();
+        errors.retain(|error| seen.insert(error.message.clone()));
         if errors.len() < 2 {
             return errors.pop().map_or(Ok(()), Err);
         }

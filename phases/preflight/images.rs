@@ -11,10 +11,10 @@ use crate::error::{Error, Result};
 use crate::host::Runtime;
 use crate::retry::Patience;
 
-async fn ensure_one(cx: &Context, runtime: &Runtime, image: &str) -> Result<()> {
+pub async fn ensure_one(cx: &Context, runtime: &Runtime, image: &str, policy: PullPolicy) -> Result<()> {
     let patience = Patience { interval: Duration::from_secs(1), timeout: Duration::from_secs(2) };
     let pull = patience.retry(|| async { runtime.pull(image).await.map_err(Error::transient) });
-    match (runtime.has_image(image).await?, cx.spec().init().node.pull_policy) {
+    match (runtime.has_image(image).await?, policy) {
         (_, PullPolicy::Never) | (true, PullPolicy::IfNotPresent) => Ok(()),
         (true, PullPolicy::Always) => cx.quietly(pull).await,
         (false, _) => cx.act(Action::Pulled, image, "", pull).await,
@@ -27,7 +27,7 @@ pub async fn ensure(cx: &Context) -> Vec<Finding> {
         return Vec::new();
     };
     let pulls = futures::stream::iter(&images).map(async |image| {
-        ensure_one(cx, runtime, image)
+        ensure_one(cx, runtime, image, node.pull_policy)
             .await
             .err()
             .map(|error| Finding::error("ImagePull", format!("cannot pull {image}: {error}")))

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Finding, ports};
+use super::{Finding, network, ports, runtime};
 use crate::config::Component;
 use crate::engine::Context;
 use crate::host::machine;
@@ -80,24 +80,34 @@ fn swap(cx: &Context) -> Option<Finding> {
     (is_on && !is_tolerated).then(|| Finding::warning("Swap", text))
 }
 
-fn cgroups() -> Option<Finding> {
-    let text = "this machine uses cgroup v1, which Kubernetes is dropping; move to cgroup v2";
-    (!Path::new("/sys/fs/cgroup/cgroup.controllers").exists()).then(|| Finding::warning("SystemVerification", text))
+fn cgroups(cx: &Context) -> Option<Finding> {
+    let is_tolerated = kubelet::config(cx.spec()).is_ok_and(|config| config["failCgroupV1"] == false);
+    let finding = match cx.spec().kubelet_release().kubelet_wants_cgroup_v2 && !is_tolerated {
+        true => Finding::error(
+            "SystemVerification",
+            "this kubelet does not start on cgroup v1; move to cgroup v2, or set `failCgroupV1: false`",
+        ),
+        false => Finding::warning(
+            "SystemVerification",
+            "this machine uses cgroup v1, which Kubernetes is dropping; move to cgroup v2",
+        ),
+    };
+    (!Path::new("/sys/fs/cgroup/cgroup.controllers").exists()).then_some(finding)
 }
 
-async fn kubelet_version(cx: &Context) -> Option<Finding> {
-    let wanted = &cx.spec().version;
-    let text = match machine::kubelet_version().await {
-        None => "`kubelet --version` does not run; install the kubelet".to_owned(),
-        Some(found) if found.major_minor() > wanted.major_minor() => {
-            format!("the kubelet is {found}, newer than the control plane's {wanted}")
-        }
-        Some(found) if found.major_minor().1 + KUBELET_SKEW < wanted.major_minor().1 => {
-            format!("the kubelet is {found}, too old for {wanted}")
-        }
-        Some(_) => return None,
+fn kubelet_version(cx: &Context) -> Option<Finding> {
+    let (spec, check) = (cx.spec(), "KubeletVersion");
+    let Some(found) = &spec.machine.kubelet_version else {
+        return Some(Finding::error(check, "`kubelet --version` does not run; install the kubelet"));
     };
-    Some(Finding::error("KubeletVersion", text))
+    let (kubelet, cluster) = (found.major_minor().1, spec.version.major_minor().1);
+    if kubelet > cluster {
+        // Replacing a cluster's machines with newer ones is a way to upgrade it.
+        let text = format!("the kubelet is {found}, newer than the control plane's {}", spec.version);
+        return Some(Finding { is_fatal: spec.join.is_none(), ..Finding::error(check, text) });
+    }
+    (kubelet + KUBELET_SKEW < cluster)
+        .then(|| Finding::error(check, format!("the kubelet is {found}, too old for {}", spec.version)))
 }
 
 async fn kubelet_service(cx: &Context) -> Vec<Finding> {
@@ -112,24 +122,19 @@ async fn kubelet_service(cx: &Context) -> Vec<Finding> {
     service.map(|text| Finding::warning("Service-Kubelet", text)).into_iter().chain(port).collect()
 }
 
-async fn runtime(cx: &Context) -> Option<Finding> {
-    let error = cx.supervisor().runtime()?.check_ready().await.err()?;
-    Some(Finding::error("CRI", format!("{error}; start it, or name its socket with --cri-socket")))
-}
-
 async fn firewall(cx: &Context) -> Option<Finding> {
     let text = format!("firewalld is running; open ports {} and 10250", cx.spec().ports.api_server);
     Unit("firewalld").is_running().await.then(|| Finding::warning("Firewalld", text))
 }
 
 pub async fn any_node(cx: &Context) -> Vec<Finding> {
-    let (version, service, runtime, firewall) =
-        tokio::join!(kubelet_version(cx), kubelet_service(cx), runtime(cx), firewall(cx));
-    [runtime, version, firewall, swap(cx), cgroups()]
-        .into_iter()
-        .flatten()
-        .chain(service)
-        .chain(forwarding(cx))
-        .chain(programs())
-        .collect()
+    let (service, ready, driver, firewall, name) = tokio::join!(
+        kubelet_service(cx),
+        runtime::ready(cx),
+        runtime::cgroup_driver(cx),
+        firewall(cx),
+        network::hostname(cx)
+    );
+    let single = [ready, driver, kubelet_version(cx), firewall, name, swap(cx), cgroups(cx)];
+    single.into_iter().flatten().chain(service).chain(forwarding(cx)).chain(programs()).collect()
 }

@@ -1,8 +1,11 @@
 //! The checks before anything is written, under kubeadm's names so that `--ignore-preflight-errors` works.
 
+mod external_etcd;
 mod images;
 mod machine;
+mod network;
 mod ports;
+mod runtime;
 
 use crate::engine::{Context, Effects};
 use crate::error::{Code, Error, Result};
@@ -45,17 +48,23 @@ pub fn report(cx: &Effects, ignored: &[String], findings: impl IntoIterator<Item
 pub async fn run(cx: &Context) -> Result<()> {
     let ignored = &cx.spec().init().node.ignored_checks;
     if cx.spec().sandbox.is_some() {
-        return report(cx, ignored, ports::control_plane(cx).await);
+        let (ports, etcd) = tokio::join!(ports::control_plane(cx), external_etcd::check(cx));
+        return report(cx, ignored, ports.into_iter().chain(etcd));
     }
     report(cx, ignored, machine::privileges())?;
     if cx.spec().is_worker() {
-        return report(cx, ignored, machine::any_node(cx).await);
+        report(cx, ignored, machine::any_node(cx).await)?;
+    } else {
+        let (node, ports, etcd) =
+            tokio::join!(machine::any_node(cx), ports::control_plane(cx), external_etcd::check(cx));
+        let findings = [machine::resources(), node, ports, etcd, network::control_plane(cx)];
+        report(cx, ignored, findings.into_iter().flatten().chain(machine::foreign_etcd_data(cx)))?;
+        report(cx, ignored, images::ensure(cx).await)?;
     }
-    let (node, ports) = tokio::join!(machine::any_node(cx), ports::control_plane(cx));
-    report(
-        cx,
-        ignored,
-        machine::resources().into_iter().chain(node).chain(ports).chain(machine::foreign_etcd_data(cx)),
-    )?;
-    report(cx, ignored, images::ensure(cx).await)
+    report(cx, ignored, runtime::sandbox_image(cx).await)
+}
+
+/// `config images pull`.
+pub async fn pull_images(cx: &Context) -> Result<()> {
+    Error::all(images::ensure(cx).await.into_iter().map(|finding| Error::new(Code::RuntimeFailed, finding.text)))
 }

@@ -22,10 +22,7 @@ pub fn command() -> Command {
         .arg(Arg::new("NAME").help("The member's name, or its id").required(true))
         .args(REMOVE.map(|flag| flag.arg()))
         .after_help("Example:\n  bootstrap etcd remove-member cp1");
-    Command::new("etcd")
-        .about("Look after the control planes' own etcd; needs no API server")
-        .subcommand_required(true)
-        .arg_required_else_help(true)
+    super::group("etcd", "Look after the control planes' own etcd; needs no API server")
         .subcommands([Command::new("members").about("List the members and their health"), remove])
 }
 

@@ -119,6 +119,10 @@ impl<'a> Given<'a> {
         self.get(name) == Some(&true)
     }
 
+    pub fn is_turned_off(self, name: &str) -> bool {
+        self.get(name) == Some(&false)
+    }
+
     pub fn text(self, name: &str) -> Option<&'a str> {
         self.get::<String>(name).map(String::as_str)
     }
@@ -150,3 +154,13 @@ impl<'a> Given<'a> {
         Ok(settings)
     }
 }
+
+/// What kubeadm's commands with `-o jsonpath=...` take besides.
+pub const TEMPLATES: [Flag; 2] = [
+    Flag::new(
+        "allow-missing-template-keys",
+        Form::Switch,
+        "With =false, a key that a template names has to exist [default: true]",
+    ),
+    Flag::new("show-managed-fields", Form::Switch, "Keep managedFields in the output; these objects have none"),
+];

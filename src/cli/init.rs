@@ -98,7 +98,12 @@ pub fn command() -> Command {
     )
 }
 
-fn request(session: &Session, given: Given) -> Result<Request> {
+/// Those of these flags that other commands take too.
+pub fn shared(names: &[&str]) -> Vec<Flag> {
+    FLAGS.iter().filter(|flag| names.contains(&flag.name)).copied().collect()
+}
+
+pub fn request(session: &Session, given: Given, flags: &[Flag]) -> Result<Request> {
     if session.sandbox.is_some() && given.text("kubeconfig-dir").is_some() {
         return Err(Error::new(
             Code::Usage,
@@ -119,7 +124,7 @@ fn request(session: &Session, given: Given) -> Result<Request> {
             force: given.switch("force"),
             kubeconfig: given.path("kubeconfig").filter(|path| *path != usual_kubeconfig),
         },
-        ..given.request(given.settings(FLAGS)?)
+        ..given.request(given.settings(flags)?)
     })
 }
 
@@ -140,7 +145,8 @@ fn next_steps(spec: &Spec) -> String {
 
 pub async fn run(session: &Session, matches: &ArgMatches) -> Result<()> {
     let (only, matches) = phases::chosen(matches);
-    let (request, phases) = (Request { only, ..request(session, Given(matches))? }, crate::phases::init::phases());
+    let (request, phases) =
+        (Request { only, ..request(session, Given(matches), FLAGS)? }, crate::phases::init::phases());
     let _lock = Lock::take(request.sandbox.as_deref(), Given(matches).switch("dry-run"))?;
     let (mut spec, _ports) = resolve::init::spec(&request, &|text| session.warn(text)).await?;
     let selection = request.selection(&spec.init().skip_phases, &phases)?;

@@ -1,13 +1,17 @@
 //! The command line, and the two renderings of what a command did.
 
+mod about;
 mod certs;
+mod config;
 mod etcd;
 mod flags;
+mod format;
 mod init;
 mod join;
-mod json;
+mod jsonpath;
 mod phases;
 mod reset;
+mod structured;
 mod table;
 mod text;
 mod token;
@@ -20,9 +24,12 @@ use std::rc::Rc;
 use clap::{Arg, ArgMatches, Command, value_parser};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::engine::{Event, Sink};
+use self::format::Format;
+use self::structured::Structured;
+use crate::config::Layout;
+use crate::engine::{Context, Event, Sink};
 use crate::error::{Code, Error, Result};
-use crate::host::sandbox;
+use crate::host::{Supervisor, sandbox};
 
 /// How a command's events and its end are shown.
 trait Renderer {
@@ -37,7 +44,8 @@ trait Renderer {
     /// Closing words for a person, which a program has no use for.
     fn advise(&self, _text: &str) {}
 
-    fn finish(&self, result: &Result<()>);
+    /// Shows how the command ended, which can itself fail.
+    fn finish(&self, result: Result<()>) -> Result<()>;
 }
 
 /// What every command gets.
@@ -54,25 +62,35 @@ impl Session {
         Rc::new(move |event| renderer.event(event))
     }
 
+    /// For a command that acts on no node.
+    fn context<S>(&self, spec: S, dry_run: bool, phase: &str) -> Context<S> {
+        if dry_run {
+            self.renderer.begin_dry_run();
+        }
+        Context::new(spec, Layout::standard(None), Supervisor::Absent, dry_run, self.sink()).in_phase(phase)
+    }
+
     fn warn(&self, text: String) {
         self.renderer.event(Event::Warning(text));
     }
+}
+
+/// A command that only holds others.
+fn group(name: &str, about: &str) -> Command {
+    Command::new(name.to_owned()).about(about.to_owned()).subcommand_required(true).arg_required_else_help(true)
 }
 
 fn command(name: &str) -> Command {
     let global = |name: &'static str, value, help| {
         Arg::new(name).long(name).value_name(value).help(help).global(true).help_heading("Global options")
     };
-    Command::new(name.to_owned())
-        .about("Sets up Kubernetes clusters from kubeadm's flags and files. Any command can be run again.")
+    group(name, "Sets up Kubernetes clusters from kubeadm's flags and files. Any command can be run again.")
         .version(env!("CARGO_PKG_VERSION"))
-        .subcommand_required(true)
-        .arg_required_else_help(true)
         .args_override_self(true)
         .args([
             global("sandbox", "DIR", "Run the control plane as plain processes, with every file under DIR")
                 .value_parser(value_parser!(PathBuf)),
-            global("output", "FORMAT", "Print text, or one JSON document").short('o').value_parser(["text", "json"]),
+            global("output", "FORMAT", format::NAMES).short('o'),
             global("v", "LEVEL", "From 1, also show diffs, what is up to date, and how long phases take")
                 .short('v')
                 .value_parser(value_parser!(u8)),
@@ -85,9 +103,12 @@ fn command(name: &str) -> Command {
             join::command(),
             reset::command(),
             token::command(),
-            certs::command(),
+            config::command(),
+            certs::certs_command(),
+            certs::kubeconfig_command(),
             etcd::command(),
         ])
+        .subcommands(about::commands())
 }
 
 async fn dispatch(program: &'static str, matches: &ArgMatches, renderer: Rc<dyn Renderer>) -> Result<()> {
@@ -101,11 +122,19 @@ async fn dispatch(program: &'static str, matches: &ArgMatches, renderer: Rc<dyn 
         Some(("init", matches)) => init::run(&session, matches).await,
         Some(("join", matches)) => join::run(&session, matches).await,
         Some(("token", matches)) => token::run(&session, matches).await,
-        Some(("certs", matches)) => certs::run(&session, matches).await,
+        Some(("certs", matches)) => certs::certs(&session, matches).await,
+        Some(("kubeconfig", matches)) => certs::kubeconfig(&session, matches).await,
+        Some(("config", matches)) => config::run(&session, matches).await,
+        Some(("version", _)) => about::version(&session, is_short_version(matches)).await,
+        Some(("completion", matches)) => about::completion(&session, matches),
         Some(("etcd", matches)) => etcd::run(&session, matches).await,
         Some(("reset", matches)) => reset::run(&session, matches).await,
         _ => unreachable!("clap requires one of the commands above"),
     }
+}
+
+fn is_short_version(matches: &ArgMatches) -> bool {
+    matches.subcommand_name() == Some("version") && flags::Given(matches).text("output") == Some("short")
 }
 
 /// Ends with the first SIGINT or SIGTERM. Files are written in one step, so none is left half done.
@@ -132,14 +161,19 @@ pub fn main() -> ExitCode {
     let matches = match command.try_get_matches_from(&words) {
         Ok(matches) => matches,
         Err(error) if error.use_stderr() && words::asks_for_json(&words) => {
-            json::Json::new(false).finish(&Err(Error::new(Code::Usage, error.to_string().trim())));
-            return ExitCode::from(2);
+            return exit_code(
+                Structured::new(Format::Json, false).finish(Err(Error::new(Code::Usage, error.to_string().trim()))),
+            );
         }
         Err(error) => error.exit(),
     };
-    let renderer: Rc<dyn Renderer> = match matches.get_one::<String>("output").map(String::as_str) {
-        Some("json") => Rc::new(json::Json::new(name == "kubeadm")),
-        _ => Rc::new(text::Text::new(name, matches.get_one::<u8>("v").is_some_and(|level| *level > 0))),
+    let text = text::Text::new(name, matches.get_one::<u8>("v").is_some_and(|level| *level > 0));
+    let output = flags::Given(&matches).text("output").filter(|_| !is_short_version(&matches)).unwrap_or_default();
+    let strict = flags::Given(phases::chosen(&matches).1).is_turned_off("allow-missing-template-keys");
+    let renderer: Rc<dyn Renderer> = match Format::parse(output, strict) {
+        Ok(Some(format)) => Rc::new(Structured::new(format, name == "kubeadm")),
+        Ok(None) => Rc::new(text),
+        Err(error) => return exit_code(text.finish(Err(error))),
     };
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().expect("the system can run an event loop");
@@ -148,7 +182,10 @@ pub fn main() -> ExitCode {
     });
     // A key that is still being made is no longer wanted.
     runtime.shutdown_background();
-    renderer.finish(&result);
+    exit_code(renderer.finish(result))
+}
+
+fn exit_code(result: Result<()>) -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => ExitCode::from(if error.code == Code::Usage { 2 } else { 1 }),

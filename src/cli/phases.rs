@@ -33,18 +33,9 @@ pub fn attach<S>(
             return runnable(&group.name, &group.help, &group.name);
         }
         let all = runnable("all", "Run all of these phases", &group.name);
-        Command::new(group.name.clone())
-            .about(group.help.clone())
-            .subcommand_required(true)
-            .arg_required_else_help(true)
-            .subcommand(all)
-            .subcommands(members)
+        super::group(&group.name, &group.help).subcommand(all).subcommands(members)
     });
-    let phase = Command::new("phase")
-        .about("Run one phase")
-        .subcommand_required(true)
-        .arg_required_else_help(true)
-        .subcommands(groups);
+    let phase = super::group("phase", "Run one phase").subcommands(groups);
     let line = |phase: &Phase<S>| {
         let name = phase.name.split_once('/').map_or(phase.name.clone(), |(_, member)| format!("  /{member}"));
         format!("  {name:31}{}\n", phase.help)

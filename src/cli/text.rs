@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Renderer;
 use crate::engine::{Action, Change, Event, JoinCommand};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 pub struct Text {
     program: &'static str,
@@ -30,6 +30,11 @@ pub fn shell_word(path: &Path) -> String {
     let text = path.to_string_lossy();
     let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-+".contains(c));
     if is_plain { text.into_owned() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+pub fn describe(error: &Error) -> String {
+    let hints: String = error.hint.iter().flat_map(|hint| hint.lines()).map(|hint| format!("\nhint: {hint}")).collect();
+    format!("error: {error}{hints}")
 }
 
 fn verbs(action: Action) -> (&'static str, &'static str) {
@@ -136,7 +141,10 @@ impl Renderer for Text {
             Event::Detail { phase, text } if self.verbose => self.err(&format!("[{phase}] {text}")),
             Event::Detail { .. } => {}
             Event::Warning(text) => self.err(&format!("warning: {text}")),
-            Event::Output(text) | Event::Answer { text, .. } | Event::Objects { text, .. } => self.out(&text),
+            Event::Output(text)
+            | Event::Answer { text, .. }
+            | Event::Object { text, .. }
+            | Event::Objects { text, .. } => self.out(&text),
             Event::Token(token) => self.line("bootstrap-token", &format!("Using token: {token}")),
             Event::CertificateKey(key) => self.line("upload-certs", &format!("Using certificate key:\n{key}")),
             Event::Joinable(command) => *self.join.borrow_mut() = Some(command),
@@ -160,17 +168,15 @@ impl Renderer for Text {
         self.out(&format!("\n{summary} ({:.1} s).\n{text}", self.began.elapsed().as_secs_f32()));
     }
 
-    fn finish(&self, result: &Result<()>) {
+    fn finish(&self, result: Result<()>) -> Result<()> {
         self.progress.finish_and_clear();
-        match result {
+        match &result {
             Ok(()) if self.dry_run.get() => {
                 self.err(&format!("Dry run: {} changes planned, none made.", self.changes.get()))
             }
             Ok(()) => self.join.take().iter().for_each(|join| self.join_command(join)),
-            Err(error) => {
-                self.err(&format!("error: {error}"));
-                error.hint.iter().flat_map(|hint| hint.lines()).for_each(|hint| self.err(&format!("hint: {hint}")));
-            }
+            Err(error) => self.err(&describe(error)),
         }
+        result
     }
 }

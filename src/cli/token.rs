@@ -15,7 +15,7 @@ use crate::config::{InitConfig, Layout, Token};
 use crate::engine::resolve::{self, Setting};
 use crate::engine::{Context, Event, Objects};
 use crate::error::{Code, Error, Result};
-use crate::host::Supervisor;
+
 use crate::phases::tokens;
 use crate::pki::Certificate;
 use crate::render::token::TokenSecret;
@@ -48,16 +48,15 @@ pub fn command() -> Command {
     let create = Command::new("create")
         .about("Create a token, which works as soon as this returns")
         .args(CREATE.iter().map(Flag::arg));
-    Command::new("token")
-        .about("Manage the tokens by which nodes join")
-        .subcommand_required(true)
-        .arg_required_else_help(true)
+    super::group("token", "Manage the tokens by which nodes join")
         .args(SHARED.map(|flag| flag.arg().global(true)))
         .subcommands([
             create
                 .arg(Arg::new("TOKEN").help("The token to create [default: generated]"))
                 .after_help("Example:\n  bootstrap token create --print-join-command"),
-            Command::new("list").about("List the cluster's tokens"),
+            Command::new("list")
+                .about("List the cluster's tokens")
+                .args(super::flags::TEMPLATES.map(|flag| flag.arg())),
             Command::new("delete")
                 .about("Delete tokens")
                 .arg(Arg::new("TOKEN").help("A token, or just its id").required(true).num_args(1..)),
@@ -191,15 +190,12 @@ pub async fn run(session: &Session, matches: &ArgMatches) -> Result<()> {
         _ => Default::default(),
     };
     let kubeconfig = resolve::read_kubeconfig(&kubeconfig_path(session, given))?;
-    if given.switch("dry-run") {
-        session.renderer.begin_dry_run();
-    }
+
     if verb == "create" {
         session.renderer.keep_stdout_for_answer();
     }
     let timeout = std::time::Duration::from_secs(10).min(init.timeouts.api_call.0);
-    let cx = Context::new(init, Layout::standard(None), Supervisor::Absent, given.switch("dry-run"), session.sink())
-        .in_phase("token");
+    let cx = session.context(init, given.switch("dry-run"), "token");
     let cluster = cx.objects(Some(cx.connect(&kubeconfig)?.patient_for(timeout)));
     match verb {
         "create" => create(session, given, &cx, &cluster, &kubeconfig).await,

@@ -97,7 +97,7 @@ fn summary(body: &[u8]) -> String {
 
 impl Api {
     pub fn new(client: kube::Client, server: &str) -> Self {
-        Self { client, server: server.to_owned(), patience: Patience::up_to(Duration::ZERO) }
+        Self { client, server: server.trim_end_matches('/').to_owned(), patience: Patience::up_to(Duration::ZERO) }
     }
 
     /// Makes the methods that return an [`Error`] retry transient failures for this long.

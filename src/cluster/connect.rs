@@ -5,12 +5,15 @@ use std::path::Path;
 use std::time::Duration;
 
 use k8s_openapi::ByteString;
+use kube::client::ConfigExt;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use serde_json::json;
+use tower::Layer;
 
 use super::Api;
 use crate::config::kubeconfig::{Kubeconfig, embedded};
 use crate::error::{Code, Error, Result, root_cause};
-use crate::pki::Certificate;
+use crate::pki::{Certificate, Key};
 
 /// How to reach a kubeconfig's cluster.
 #[derive(Clone, Copy)]
@@ -31,7 +34,23 @@ fn base_config(server: &str) -> Result<kube::Config, String> {
 fn finish(config: kube::Config) -> Result<Api, String> {
     let server = config.cluster_url.to_string();
     let client = kube::Client::try_from(config).map_err(|error| root_cause(&error))?;
-    Ok(Api::new(client, server.trim_end_matches('/')))
+    Ok(Api::new(client, &server))
+}
+
+/// Kubernetes accepts an X.509 v1 client certificate, but kube's own client cannot parse one. This client
+/// presents it without looking, and goes through no proxy.
+fn with_v1_certificate(
+    config: &kube::Config,
+    chain: &[Certificate],
+    key: &Key,
+) -> Result<Api, Box<dyn std::error::Error>> {
+    let mut tls = config.rustls_client_config()?;
+    let key = tls.crypto_provider().key_provider.load_private_key(key.der().to_vec().try_into()?)?;
+    let identity = CertifiedKey::new(chain.iter().map(|certificate| certificate.der().to_vec().into()).collect(), key);
+    tls.client_auth_cert_resolver = std::sync::Arc::new(SingleCertAndKey::from(identity));
+    let connector = hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1().build();
+    let http = hyper_util::client::legacy::Client::builder(hyper_util::rt::TokioExecutor::new()).build(connector);
+    Ok(Api::new(kube::Client::new(config.base_uri_layer().layer(http), "default"), &config.cluster_url.to_string()))
 }
 
 /// The proxy that Go programs would use for a URL.
@@ -65,6 +84,12 @@ impl Api {
             config.root_cert = Some(authorities.iter().map(|authority| authority.der().to_vec()).collect());
         } else if config.accept_invalid_certs {
             config.root_cert = Some(Vec::new());
+        }
+        if let Some(chain) =
+            Certificate::all_from_pem(embedded(&kubeconfig.certificate)).ok().filter(|chain| chain[0].is_v1())
+        {
+            return with_v1_certificate(&config, &chain, &Key::from_pem(embedded(&kubeconfig.key))?)
+                .map_err(|error| root_cause(&*error));
         }
         let mut user = kubeconfig.user_extras.clone();
         for (key, material) in

@@ -27,8 +27,8 @@ messages! {
     ListRequest { 1 [bool] linearizable: bool, }
     ListResponse { 2 [message, repeated] members: Vec<Member>, }
     AddRequest { 1 [string, repeated] peer_urls: Vec<String>, 2 [bool] is_learner: bool, }
-    Header { 2 [uint64] member_id: u64, }
-    StatusResponse { 1 [message, optional] header: Option<Header>, 4 [uint64] leader: u64, }
+    Header { 1 [uint64] cluster_id: u64, 2 [uint64] member_id: u64, }
+    StatusResponse { 1 [message, optional] header: Option<Header>, 2 [string] version: String, 4 [uint64] leader: u64, }
 }
 
 impl Member {
@@ -90,15 +90,26 @@ pub struct Etcd {
 }
 
 impl Etcd {
-    pub fn new(ca: &[u8], certificate: &[u8], key: &[u8], mut urls: Vec<String>) -> Self {
+    /// Without a CA, this machine's own are trusted. `identity` is a certificate and its key.
+    pub fn new(ca: Option<&[u8]>, identity: Option<(&[u8], &[u8])>, mut urls: Vec<String>) -> Self {
         urls.sort();
         urls.dedup();
+        let tls = ca.map_or_else(
+            || ClientTlsConfig::new().with_native_roots(),
+            |ca| ClientTlsConfig::new().ca_certificate(Certificate::from_pem(ca)),
+        );
         Self {
-            tls: ClientTlsConfig::new()
-                .ca_certificate(Certificate::from_pem(ca))
-                .identity(Identity::from_pem(certificate, key)),
+            tls: identity
+                .into_iter()
+                .fold(tls, |tls, (certificate, key)| tls.identity(Identity::from_pem(certificate, key))),
             urls,
         }
+    }
+
+    /// The id of a member's cluster, and the member's version.
+    pub async fn identify(&self, url: &str) -> Result<(u64, String)> {
+        let status: StatusResponse = self.call(url, "Maintenance/Status", Empty {}, STATUS_DEADLINE).await?;
+        Ok((status.header.unwrap_or_default().cluster_id, status.version))
     }
 
     /// Every failure is transient: etcd also refuses changes for a few seconds after the last one.
@@ -115,8 +126,12 @@ impl Etcd {
         };
         let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|error| failed(root_cause(&error)))?;
         let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-        let endpoint =
-            endpoint.tls_config(self.tls.clone().domain_name(host)).map_err(|error| failed(root_cause(&error)))?;
+        let secured = if url.starts_with("https:") {
+            endpoint.tls_config(self.tls.clone().domain_name(host))
+        } else {
+            Ok(endpoint)
+        };
+        let endpoint = secured.map_err(|error| failed(root_cause(&error)))?;
         grpc::call(&endpoint.connect_lazy(), format!("/etcdserverpb.{method}"), request, deadline)
             .await
             .map_err(|status| failed(grpc::cause(&status)))

@@ -9,7 +9,7 @@ use super::duration::GoDuration;
 use super::field::{choice, record};
 use super::names::{AbsolutePath, DnsName, FlagName, ImageTag, Repository, Url, known};
 use super::net::{Endpoint, San, Subnets};
-use super::release::{Gate, Version};
+use super::release::{Gate, Release, Version};
 
 pub const DEFAULT_REPOSITORY: &str = "registry.k8s.io";
 
@@ -55,6 +55,8 @@ record!(LocalEtcd {
 
 record!(ExternalEtcd {
     "endpoints" => endpoints: Vec<Url>,
+    /// Where etcd serves plain HTTP requests, if not beside gRPC.
+    "httpEndpoints" => http_endpoints: Vec<Url>,
     "caFile" => ca_file: Option<AbsolutePath>,
     "certFile" => cert_file: Option<AbsolutePath>,
     "keyFile" => key_file: Option<AbsolutePath>,
@@ -136,6 +138,10 @@ impl ClusterConfig {
             Some(false) => KeyAlgorithm::Rsa2048,
             None => self.encryption_algorithm,
         }
+    }
+
+    pub fn release(&self) -> Result<&'static Release, String> {
+        self.version.as_ref().unwrap_or(&Version::FALLBACK).release()
     }
 
     /// The user's additions to a component.

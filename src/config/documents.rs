@@ -1,6 +1,6 @@
 //! The documents of a configuration, gathered from a file, the cluster and flags, and read as one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
@@ -9,7 +9,8 @@ use super::field::{Field, Reader, Unknown, choice, closest, problem};
 use super::join::{JoinConfig, ResetConfig};
 use super::node::InitConfig;
 use super::tree::{Content, Node, Origin};
-use super::{passthrough, v1beta3, validate, yaml};
+use super::upgrade::UpgradeConfig;
+use super::{fields, passthrough, v1beta3, validate, yaml};
 use crate::error::{Code, Error, Result};
 
 choice!(Kind {
@@ -48,7 +49,9 @@ impl Kind {
             Self::Cluster => ClusterConfig::paths("", &mut paths),
             Self::Join => JoinConfig::paths("", &mut paths),
             Self::Reset => ResetConfig::paths("", &mut paths),
-            _ => {}
+            Self::Upgrade => UpgradeConfig::paths("", &mut paths),
+            Self::Kubelet => paths.extend(fields::KUBELET.fields().map(|(path, _)| path.to_owned())),
+            Self::KubeProxy => paths.extend(fields::KUBE_PROXY.fields().map(|(path, _)| path.to_owned())),
         }
         paths
     }
@@ -58,6 +61,9 @@ impl Kind {
 #[derive(Clone, Default)]
 pub struct Documents {
     trees: BTreeMap<Kind, Node>,
+    /// The documents that a cluster stores. A newer kubeadm may have written them, so a strange field is no typo.
+    from_cluster: BTreeSet<Kind>,
+    has_v1beta3: bool,
     warnings: Vec<String>,
 }
 
@@ -128,6 +134,7 @@ impl Documents {
                     problems.push(problem(&node.origin, "kind", format!("a second {kind}; merge the two documents")));
                 }
                 Ok(Some((kind, older))) => {
+                    documents.has_v1beta3 |= older;
                     if older {
                         moved.extend(v1beta3::convert(kind, &mut node));
                     }
@@ -144,6 +151,14 @@ impl Documents {
         invalid(problems).map(|()| documents)
     }
 
+    pub fn stored_by_cluster(self) -> Self {
+        Self { from_cluster: self.trees.keys().copied().collect(), ..self }
+    }
+
+    pub fn is_deprecated(&self) -> bool {
+        self.has_v1beta3
+    }
+
     pub fn has(&self, kind: Kind) -> bool {
         self.trees.contains_key(&kind)
     }
@@ -154,6 +169,8 @@ impl Documents {
 
     /// Takes every document that `newer` has in place of this one's.
     pub fn update(&mut self, newer: Self) {
+        self.from_cluster.retain(|kind| !newer.has(*kind));
+        self.from_cluster.extend(newer.from_cluster);
         self.trees.extend(newer.trees);
         self.warnings.extend(newer.warnings);
     }
@@ -209,13 +226,27 @@ impl Documents {
     }
 
     fn read<T: Field + Default>(&self, kind: Kind, findings: &mut Findings) -> T {
+        self.read_with(kind, findings, T::read)
+    }
+
+    fn read_with<T: Default>(
+        &self,
+        kind: Kind,
+        findings: &mut Findings,
+        read: impl Fn(&Node, &mut Reader) -> Option<T>,
+    ) -> T {
         let mut reader = Reader::default();
-        let value = self.trees.get(&kind).and_then(|tree| T::read(tree, &mut reader));
+        let value = self.trees.get(&kind).and_then(|tree| read(tree, &mut reader));
+        let fate = if matches!(kind, Kind::Kubelet | Kind::KubeProxy) {
+            "unknown field, passed on as it is"
+        } else {
+            "unknown field, ignored"
+        };
         findings.problems.extend(reader.problems);
         for unknown in &reader.unknown {
-            match intended(kind, unknown) {
+            match intended(kind, unknown).filter(|_| !self.from_cluster.contains(&kind)) {
                 Some(fix) => findings.problems.push(problem(&unknown.origin, &unknown.path, fix)),
-                None => findings.warnings.push(problem(&unknown.origin, &unknown.path, "unknown field, ignored")),
+                None => findings.warnings.push(problem(&unknown.origin, &unknown.path, fate)),
             }
         }
         value.unwrap_or_default()
@@ -229,8 +260,20 @@ impl Documents {
         if cluster.etcd.external.is_none() {
             cluster.etcd.local.get_or_insert_default();
         }
-        let kubelet = passthrough::kubelet_overrides(&cluster, &self.read(Kind::Kubelet, &mut findings));
-        let kube_proxy = passthrough::kube_proxy_overrides(&cluster, &self.read(Kind::KubeProxy, &mut findings));
+        if self
+            .trees
+            .get(&Kind::Kubelet)
+            .and_then(|tree| tree.get("rotateCertificates"))
+            .is_some_and(|node| node.to_value() == false)
+        {
+            let why = "kubeadm's clusters always rotate; to turn that off, use a patch or the kubelet's flag";
+            findings.warnings.push(self.blame(Kind::Kubelet, "rotateCertificates", why));
+        }
+        let kubelet = self.read_with(Kind::Kubelet, &mut findings, |tree, reader| fields::KUBELET.read(tree, reader));
+        let kube_proxy =
+            self.read_with(Kind::KubeProxy, &mut findings, |tree, reader| fields::KUBE_PROXY.read(tree, reader));
+        let kubelet = passthrough::kubelet_overrides(&cluster, &kubelet);
+        let kube_proxy = passthrough::kube_proxy_overrides(&cluster, &kube_proxy);
         let configuration = Configuration { init, cluster, kubelet, kube_proxy };
         let mistakes = validate::mistakes(&configuration);
         self.conclude(configuration, findings, mistakes)
@@ -247,6 +290,27 @@ impl Documents {
     pub fn reset(&self) -> Result<(ResetConfig, Vec<String>)> {
         let mut findings = self.findings();
         self.conclude(self.read(Kind::Reset, &mut findings), findings, Vec::new())
+    }
+
+    /// Checks every document, and returns each in the current format with its defaults.
+    pub fn everything(&self) -> Result<(Vec<Value>, Vec<String>)> {
+        let mut findings = self.findings();
+        let upgrade = self.conclude(self.read::<UpgradeConfig>(Kind::Upgrade, &mut findings), findings, Vec::new());
+        let (config, join, reset) = (self.configuration(), self.join(self.has(Kind::Join)), self.reset());
+        let errors = [config.as_ref().err(), join.as_ref().err(), reset.as_ref().err(), upgrade.as_ref().err()];
+        Error::all(errors.into_iter().flatten().cloned())?;
+        let ((config, first), (join, second), (reset, third), (upgrade, fourth)) = (config?, join?, reset?, upgrade?);
+        let document = |kind: Kind| match kind {
+            Kind::Init => kind.document(&config.init),
+            Kind::Cluster => kind.document(&config.cluster),
+            Kind::Join => kind.document(&join),
+            Kind::Reset => kind.document(&reset),
+            Kind::Upgrade => kind.document(&upgrade),
+            Kind::Kubelet => kind.document(&config.kubelet),
+            Kind::KubeProxy => kind.document(&config.kube_proxy),
+        };
+        let warnings: BTreeSet<_> = [first, second, third, fourth].into_iter().flatten().collect();
+        Ok((self.trees.keys().copied().map(document).collect(), warnings.into_iter().collect()))
     }
 
     fn findings(&self) -> Findings {

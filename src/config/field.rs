@@ -22,12 +22,15 @@ pub trait Field: Sized + Serialize {
     fn paths(_prefix: &str, _into: &mut Vec<String>) {}
 }
 
+/// Each is compared with every known field, and a file with more is not a configuration.
+const MOST_UNKNOWN: usize = 200;
+
 /// A key that its record does not have.
 pub struct Unknown {
     pub origin: Origin,
     pub path: String,
     pub key: String,
-    pub siblings: &'static [&'static str],
+    pub siblings: Vec<&'static str>,
 }
 
 #[derive(Default)]
@@ -44,8 +47,12 @@ impl Reader {
     }
 
     pub fn below<T: Field>(&mut self, step: impl Display, node: &Node) -> Option<T> {
+        self.within(step, |reader| T::read(node, reader))
+    }
+
+    pub fn within<T>(&mut self, step: impl Display, read: impl FnOnce(&mut Self) -> T) -> T {
         self.path.push(step.to_string());
-        let value = T::read(node, self);
+        let value = read(self);
         self.path.pop();
         value
     }
@@ -55,13 +62,21 @@ impl Reader {
     }
 
     /// Checks that `node` can be a record with these keys, and notes the keys it has besides.
-    pub fn record(&mut self, node: &Node, siblings: &'static [&'static str]) -> Option<()> {
+    pub fn record(&mut self, node: &Node, siblings: &[&'static str]) -> Option<()> {
         match &node.content {
             Content::Null => {}
             Content::Map(entries) => {
                 for (key, value) in entries.iter().filter(|(key, _)| !siblings.contains(&key.as_str())) {
+                    if self.unknown.len() == MOST_UNKNOWN {
+                        return self.refuse(value, format!("more than {MOST_UNKNOWN} fields are unknown"));
+                    }
                     let path = [self.path.as_slice(), std::slice::from_ref(key)].concat().join(".");
-                    self.unknown.push(Unknown { origin: value.origin.clone(), path, key: key.clone(), siblings });
+                    self.unknown.push(Unknown {
+                        origin: value.origin.clone(),
+                        path,
+                        key: key.clone(),
+                        siblings: siblings.to_vec(),
+                    });
                 }
             }
             _ => return self.refuse(node, format!("expected a map with fields such as `{}`", siblings[0])),

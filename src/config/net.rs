@@ -115,7 +115,7 @@ pub struct Subnets {
 }
 
 impl Subnets {
-    pub fn iter(&self) -> impl Iterator<Item = IpNet> {
+    pub fn iter(&self) -> impl Iterator<Item = IpNet> + Clone {
         self.nets.iter().map(IpNet::trunc)
     }
 

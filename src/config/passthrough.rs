@@ -54,7 +54,7 @@ fn kubelet_defaults(cluster: &ClusterConfig) -> Value {
 }
 
 fn kube_proxy_defaults(cluster: &ClusterConfig) -> Value {
-    let networking = &cluster.networking;
+    let (networking, mode) = (&cluster.networking, cluster.release().map_or("", |release| release.kube_proxy_mode));
     json!({
         "bindAddress": if networking.service_subnet.address(0).is_ipv4() { "0.0.0.0" } else { "::" },
         "clusterCIDR": networking.pod_subnet.as_ref().map(ToString::to_string).unwrap_or_default(),
@@ -63,7 +63,7 @@ fn kube_proxy_defaults(cluster: &ClusterConfig) -> Value {
             "acceptContentTypes": "", "contentType": "", "burst": 0, "qps": 0,
         },
         "bindAddressHardFail": false, "enableProfiling": false, "configSyncPeriod": "0s",
-        "detectLocalMode": "", "healthzBindAddress": "", "hostnameOverride": "", "metricsBindAddress": "", "mode": "",
+        "detectLocalMode": "", "healthzBindAddress": "", "hostnameOverride": "", "metricsBindAddress": "", "mode": mode,
         "portRange": "", "showHiddenMetricsForVersion": "", "nodePortAddresses": null, "oomScoreAdj": null,
         "conntrack": {
             "maxPerCore": null, "min": null, "tcpBeLiberal": false, "tcpCloseWaitTimeout": null,

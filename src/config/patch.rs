@@ -12,11 +12,12 @@ pub enum PatchTarget {
     Pod(Component),
     Kubelet,
     CoreDns,
+    KubeProxy,
 }
 
 impl PatchTarget {
     fn all() -> impl Iterator<Item = Self> {
-        Component::ALL.into_iter().map(Self::Pod).chain([Self::Kubelet, Self::CoreDns])
+        Component::ALL.into_iter().map(Self::Pod).chain([Self::Kubelet, Self::CoreDns, Self::KubeProxy])
     }
 
     fn prefix(self) -> &'static str {
@@ -24,6 +25,7 @@ impl PatchTarget {
             Self::Pod(component) => component.word(),
             Self::Kubelet => "kubeletconfiguration",
             Self::CoreDns => "corednsdeployment",
+            Self::KubeProxy => "kubeproxydaemonset",
         }
     }
 }
@@ -99,6 +101,9 @@ impl Patches {
                 }
                 PatchTarget::CoreDns => {
                     serde_json::from_value::<k8s_openapi::api::apps::v1::Deployment>(object.clone()).map(drop)
+                }
+                PatchTarget::KubeProxy => {
+                    serde_json::from_value::<k8s_openapi::api::apps::v1::DaemonSet>(object.clone()).map(drop)
                 }
                 PatchTarget::Kubelet => serde_json::from_value::<serde_json::Map<_, _>>(object.clone()).map(drop),
             };

@@ -29,10 +29,17 @@ impl Version {
     }
 
     pub fn release(&self) -> Result<&'static Release, String> {
-        RELEASES.iter().find(|release| (1, release.minor) == self.major_minor()).ok_or_else(|| {
-            let (oldest, newest) = (RELEASES[0].minor, RELEASES[RELEASES.len() - 1].minor);
-            format!("Kubernetes {self} is not supported; this program sets up 1.{oldest} to 1.{newest}")
-        })
+        let unsupported = || format!("Kubernetes {self} is not supported; this program sets up {}", Self::supported());
+        RELEASES.iter().find(|release| (1, release.minor) == self.major_minor()).ok_or_else(unsupported)
+    }
+
+    pub fn supported() -> String {
+        format!("1.{} to 1.{}", RELEASES[0].minor, RELEASES[RELEASES.len() - 1].minor)
+    }
+
+    /// Whether the API server's certificate for kubelets has a binding of its own, and no admin's rights.
+    pub fn binds_kubelet_client(&self) -> bool {
+        self.release().is_ok_and(|release| self.0.patch >= release.binds_kubelet_client_from)
     }
 }
 
@@ -77,9 +84,68 @@ pub struct Release {
     pub pause: &'static str,
     /// This version's kubeadm looks for the runtime's socket in an annotation of the Node.
     pub annotates_cri_socket: bool,
+    /// The first patch release with the binding `kubeadm:apiserver-kubelet-client`.
+    binds_kubelet_client_from: u64,
+    /// This version's kubelet knows `--pod-infra-container-image`.
+    pub kubelet_takes_pause_flag: bool,
+    /// This version's kubelet refuses cgroup v1 unless told otherwise.
+    pub kubelet_wants_cgroup_v2: bool,
+    pub mounts_flex_volumes: bool,
+    /// The mode that is written out where the user chose none.
+    pub kube_proxy_mode: &'static str,
+    /// Gates that must keep their default.
+    pub locked_gates: &'static [Gate],
+    /// Gates that this version's kubeadm would refuse to find in the stored configuration.
+    pub removed_gates: &'static [Gate],
 }
 
-static RELEASES: [Release; 2] = [
-    Release { minor: 33, etcd: "3.5.24-0", coredns: "v1.12.1", pause: "3.10.1", annotates_cri_socket: true },
-    Release { minor: 34, etcd: "3.6.5-0", coredns: "v1.12.1", pause: "3.10.1", annotates_cri_socket: false },
-];
+const V33: Release = Release {
+    minor: 33,
+    etcd: "3.5.24-0",
+    coredns: "v1.12.1",
+    pause: "3.10.1",
+    annotates_cri_socket: true,
+    binds_kubelet_client_from: 12,
+    kubelet_takes_pause_flag: true,
+    kubelet_wants_cgroup_v2: false,
+    mounts_flex_volumes: true,
+    kube_proxy_mode: "",
+    locked_gates: &[Gate::WaitForAll],
+    removed_gates: &[],
+};
+const V34: Release =
+    Release { minor: 34, etcd: "3.6.5-0", annotates_cri_socket: false, binds_kubelet_client_from: 8, ..V33 };
+const V35: Release = Release {
+    minor: 35,
+    etcd: "3.6.6-0",
+    coredns: "v1.13.1",
+    binds_kubelet_client_from: 5,
+    kubelet_takes_pause_flag: false,
+    kubelet_wants_cgroup_v2: true,
+    locked_gates: &[Gate::KubeletLocalMode],
+    removed_gates: &[Gate::WaitForAll],
+    ..V34
+};
+const V36: Release = Release {
+    minor: 36,
+    etcd: "3.6.8-0",
+    coredns: "v1.14.2",
+    pause: "3.10.2",
+    binds_kubelet_client_from: 1,
+    mounts_flex_volumes: false,
+    locked_gates: &[Gate::NodeLocalCriSocket],
+    removed_gates: &[Gate::WaitForAll, Gate::KubeletLocalMode],
+    ..V35
+};
+const V37: Release = Release {
+    minor: 37,
+    etcd: "3.7.0-0",
+    coredns: "v1.14.6",
+    binds_kubelet_client_from: 0,
+    kube_proxy_mode: "iptables",
+    locked_gates: &[],
+    removed_gates: &[Gate::WaitForAll, Gate::KubeletLocalMode, Gate::NodeLocalCriSocket, Gate::PublicKeysEcdsa],
+    ..V36
+};
+
+static RELEASES: [Release; 5] = [V33, V34, V35, V36, V37];

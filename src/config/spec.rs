@@ -56,6 +56,8 @@ pub struct Machine {
     /// The distribution's folders of trusted certificates that exist here.
     pub trust_folders: Vec<&'static str>,
     pub uses_systemd_resolved: bool,
+    /// Looked up only for the phases that need it.
+    pub kubelet_version: Option<Version>,
     pub proxy_variables: BTreeMap<String, String>,
 }
 
@@ -112,6 +114,11 @@ impl Spec {
 
     pub fn init(&self) -> &InitConfig {
         &self.config.init
+    }
+
+    /// The installed kubelet's release, which is not the cluster's on a newer node that joins an older cluster.
+    pub fn kubelet_release(&self) -> &'static Release {
+        self.machine.kubelet_version.as_ref().and_then(|version| version.release().ok()).unwrap_or(self.release)
     }
 
     pub fn is_worker(&self) -> bool {

@@ -2,6 +2,9 @@
 
 use serde_json::{Map, Value};
 
+/// Merging compares each item with every other.
+const LONGEST_LIST: usize = 1000;
+
 /// The key that identifies the items of a list that is merged. Any other list is replaced.
 fn merge_key(list: &str) -> Option<&'static str> {
     Some(match list {
@@ -54,6 +57,9 @@ pub fn merge(object: &mut Value, patch: &Value) -> Result<(), String> {
     for (name, operand) in edits {
         let Some(((verb, list), operand)) = name.split_once('/').zip(operand.as_array()) else { continue };
         let Some(Value::Array(items)) = fields.get_mut(list) else { continue };
+        if operand.len() > LONGEST_LIST {
+            return Err(format!("{name}: longer than the limit of {LONGEST_LIST} items"));
+        }
         match verb {
             "$deleteFromPrimitiveList" => items.retain(|item| !operand.contains(item)),
             "$setElementOrder" => *items = arrange(items.clone(), operand, items, merge_key(list)),
@@ -65,6 +71,9 @@ pub fn merge(object: &mut Value, patch: &Value) -> Result<(), String> {
 }
 
 fn merge_list(mut items: Vec<Value>, edits: &[Value], key: &str) -> Result<Vec<Value>, String> {
+    if items.len() + edits.len() > LONGEST_LIST {
+        return Err(format!("longer than the limit of {LONGEST_LIST} items"));
+    }
     let plain: Vec<_> = edits.iter().filter(|edit| directive(edit).is_none()).cloned().collect();
     if edits.iter().any(|edit| directive(edit) == Some("replace")) {
         return Ok(plain);

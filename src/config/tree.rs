@@ -51,7 +51,7 @@ pub enum Content {
 impl Node {
     pub fn parse_all(source: &str, bytes: &[u8]) -> Result<Vec<Self>, SyntaxError> {
         let (text, origin) = (yaml::text(bytes)?, Origin::named(source));
-        Ok(yaml::read_all(text)?.into_iter().map(|raw| Self::locate(raw, text, &origin)).collect())
+        Ok(yaml::read_all(&text)?.into_iter().map(|raw| Self::locate(raw, &text, &origin)).collect())
     }
 
     fn locate(raw: Spanned<Raw>, file: &str, origin: &Origin) -> Self {

@@ -114,8 +114,20 @@ impl Checker {
     }
 
     fn cluster(&mut self, cluster: &ClusterConfig) {
-        if let Some(Err(why)) = cluster.version.as_ref().map(super::Version::release) {
-            self.require(false, "kubernetesVersion", why);
+        match cluster.release() {
+            Err(why) => self.require(false, "kubernetesVersion", why),
+            Ok(release) => {
+                for (gate, is_on) in &cluster.feature_gates {
+                    let (path, minor) = (format!("featureGates.{gate}"), release.minor);
+                    self.require(
+                        !release.removed_gates.contains(gate),
+                        &path,
+                        format!("Kubernetes 1.{minor} no longer has the gate {gate}; remove it"),
+                    );
+                    let is_free = !release.locked_gates.contains(gate) || *is_on == gate.is_on_by_default();
+                    self.require(is_free, &path, format!("the gate {gate} cannot be changed in Kubernetes 1.{minor}"));
+                }
+            }
         }
         self.require(!cluster.name.contains(char::is_control), "clusterName", "holds a control character");
         self.networking(cluster);
@@ -139,11 +151,7 @@ impl Checker {
             "featureGates.RootlessControlPlane",
             "this deprecated gate is not supported",
         );
-        self.require(
-            cluster.gate(Gate::WaitForAll),
-            "featureGates.WaitForAllControlPlaneComponents",
-            "cannot be turned off",
-        );
+
         for (path, period) in
             [("certificateValidityPeriod", cluster.leaf_validity), ("caCertificateValidityPeriod", cluster.ca_validity)]
         {

@@ -28,22 +28,25 @@ impl From<serde_saphyr::Error> for SyntaxError {
 }
 
 fn options() -> Options {
-    serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false }
+    // Aliases count as what they stand for, so a small file cannot grow into a large one.
+    let budget = serde_saphyr::budget! { max_depth: 64, max_nodes: 200_000, max_aliases: 10_000, max_total_scalar_bytes: 2 * MAX_BYTES, enforce_alias_anchor_ratio: false };
+    serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false, budget: budget }
 }
 
 /// The text of a file, without its byte-order mark.
-pub fn text(bytes: &[u8]) -> Result<&str, SyntaxError> {
+pub fn text(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>, SyntaxError> {
     let refuse = |message| SyntaxError { line: None, message };
     if bytes.len() > MAX_BYTES {
         return Err(refuse(format!("larger than the limit of {} MiB", MAX_BYTES >> 20)));
     }
-    let text =
-        std::str::from_utf8(bytes).map_err(|error| refuse(format!("not UTF-8 text ({error}); save it as UTF-8")))?;
-    Ok(text.trim_start_matches('\u{feff}'))
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text),
+        _ => Err(refuse("not UTF-8 or UTF-16 text; save it as UTF-8".to_owned())),
+    }
 }
 
 pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, SyntaxError> {
-    Ok(serde_saphyr::from_str_with_options(text(bytes)?, options())?)
+    Ok(serde_saphyr::from_str_with_options(&text(bytes)?, options())?)
 }
 
 /// Every document of a stream but the empty ones.

@@ -40,6 +40,11 @@ pub enum Event {
         text: String,
         fields: serde_json::Value,
     },
+    /// An answer that is a document by itself.
+    Object {
+        text: String,
+        object: serde_json::Value,
+    },
     /// An answer that kubeadm gives as a series of objects.
     Objects {
         text: String,

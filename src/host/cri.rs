@@ -19,7 +19,8 @@ pub const EXITED: i32 = 2;
 messages! {
     Empty {}
     Id { 1 [string] id: String, }
-    StatusResponse { 1 [message, optional] status: Option<RuntimeStatus>, }
+    StatusRequest { 1 [bool] verbose: bool, }
+    StatusResponse { 1 [message, optional] status: Option<RuntimeStatus>, 2 [map = "string, string"] info: HashMap<String, String>, }
     RuntimeStatus { 1 [message, repeated] conditions: Vec<Condition>, }
     Condition { 1 [string] kind: String, 2 [bool] holds: bool, 4 [string] message: String, }
     ListContainersRequest { 1 [message, optional] filter: Option<ContainerFilter>, }
@@ -54,6 +55,11 @@ impl PodSandbox {
     pub fn is_static(&self) -> bool {
         self.annotations.get("kubernetes.io/config.source").is_some_and(|source| source == "file")
     }
+}
+
+pub struct Settings {
+    pub sandbox_image: Option<String>,
+    pub uses_systemd_cgroups: Option<bool>,
 }
 
 pub struct Runtime {
@@ -95,6 +101,25 @@ impl Runtime {
             )),
             None => Ok(()),
         }
+    }
+
+    /// Such a runtime's driver is the one that the kubelet uses, whatever the kubelet is configured with.
+    pub async fn tells_its_cgroup_driver(&self) -> bool {
+        self.call::<_, Empty>("RuntimeService/RuntimeConfig", Empty {}, DEADLINE).await.is_ok()
+    }
+
+    /// Only containerd shows its configuration in this way.
+    pub async fn settings(&self) -> Option<Settings> {
+        let answer: StatusResponse =
+            self.call("RuntimeService/Status", StatusRequest { verbose: true }, DEADLINE).await.ok()?;
+        let config: serde_json::Value = serde_json::from_str(answer.info.get("config")?).ok()?;
+        let runtime =
+            config["containerd"]["defaultRuntimeName"].as_str().map(|name| &config["containerd"]["runtimes"][name]);
+        let runc = runtime.filter(|runtime| runtime["runtimeType"] == "io.containerd.runc.v2");
+        Some(Settings {
+            sandbox_image: config["sandboxImage"].as_str().map(str::to_owned),
+            uses_systemd_cgroups: runc.map(|runc| runc["options"]["SystemdCgroup"] == true),
+        })
     }
 
     fn image(name: &str) -> ImageRequest {

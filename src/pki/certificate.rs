@@ -46,6 +46,11 @@ impl Certificate {
         X509Certificate::from_der(&self.0).expect("it was parsed when it was made").1
     }
 
+    /// X.509 v1 has no extensions. OpenSSL before 3.2 signs these unless it is given some.
+    pub fn is_v1(&self) -> bool {
+        self.parsed().version() == x509_parser::x509::X509Version::V1
+    }
+
     pub fn is_ca(&self) -> bool {
         self.parsed().is_ca()
     }

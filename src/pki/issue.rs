@@ -49,8 +49,11 @@ impl Authority {
         self.key.is_some()
     }
 
-    pub fn trusts(&self, certificate: &Certificate) -> bool {
-        self.bundle.iter().any(|authority| certificate.is_signed_by(authority))
+    /// Whether a certificate, with the intermediates that follow it in its file, leads to this CA.
+    pub fn trusts(&self, chain: &[Certificate]) -> bool {
+        let anchored = chain.iter().position(|link| self.bundle.iter().any(|authority| link.is_signed_by(authority)));
+        anchored
+            .is_some_and(|last| chain[..=last].windows(2).all(|pair| pair[1].is_ca() && pair[0].is_signed_by(&pair[1])))
     }
 
     /// A certificate and key, as PEM, for this run's own use.
@@ -169,20 +172,40 @@ impl SigningKey for Unsigned<'_> {
 /// Puts the real names into a draft and signs it. rcgen keeps a name as a map, which would turn an issuer
 /// with a repeated OU or DC, or a subject with two organisations, into another name without an error.
 fn finish(draft: &[u8], issuer: &[u8], subject: &[u8], signer: &Key) -> Result<String> {
-    let split = |der: &[u8]| {
-        yasna::parse_der(der, |reader| reader.collect_sequence_of(|item| item.read_der())).map_err(cannot_sign)
-    };
+    // The body is: version, serial, algorithm, issuer, validity, subject, key, extensions.
+    Ok(to_pem("CERTIFICATE", &sign_with_names(draft, &[(3, issuer), (5, subject)], signer)?))
+}
+
+fn split(der: &[u8]) -> Result<Vec<Vec<u8>>> {
+    yasna::parse_der(der, |reader| reader.collect_sequence_of(|item| item.read_der())).map_err(cannot_sign)
+}
+
+/// A certificate and a request are both a body, an algorithm and a signature. `names` go at these places of the body.
+fn sign_with_names(draft: &[u8], names: &[(usize, &[u8])], signer: &Key) -> Result<Vec<u8>> {
     let join = |parts: &[Vec<u8>]| {
         yasna::construct_der(|writer| {
             writer.write_sequence(|writer| parts.iter().for_each(|part| writer.next().write_der(part)))
         })
     };
-    let mut certificate = split(draft)?;
-    // The body is: version, serial, algorithm, issuer, validity, subject, key, extensions.
-    let mut body = split(&certificate[0])?;
-    (body[3], body[5]) = (issuer.to_vec(), subject.to_vec());
-    certificate[0] = join(&body);
-    let signature = signer.pair.sign(&certificate[0]).map_err(cannot_sign)?;
-    certificate[2] = yasna::construct_der(|writer| writer.write_bitvec_bytes(&signature, signature.len() * 8));
-    Ok(to_pem("CERTIFICATE", &join(&certificate)))
+    let mut whole = split(draft)?;
+    let mut body = split(&whole[0])?;
+    names.iter().for_each(|(place, name)| body[*place] = name.to_vec());
+    whole[0] = join(&body);
+    let signature = signer.pair.sign(&whole[0]).map_err(cannot_sign)?;
+    whole[2] = yasna::construct_der(|writer| writer.write_bitvec_bytes(&signature, signature.len() * 8));
+    Ok(join(&whole))
+}
+
+/// A signing request, as PEM. It asks for the usages as well as the names.
+pub fn request(profile: &Profile, key: &Key) -> Result<String> {
+    let mut params = params(profile, Duration::ZERO, Timestamp::now())?;
+    params.serial_number = None;
+    let draft = params.serialize_request(&Unsigned(key)).map_err(cannot_sign)?;
+    Ok(to_pem("CERTIFICATE REQUEST", &sign_with_names(draft.der(), &[(1, &name(profile))], key)?))
+}
+
+/// Whether two requests differ at most in their signatures.
+pub fn ask_the_same(one: &[u8], other: &[u8]) -> bool {
+    let body = |pem| split(&super::pem_blocks(pem, "REQUEST").ok()?[0]).ok()?.into_iter().next();
+    body(one).is_some_and(|body_of_one| Some(body_of_one) == body(other))
 }

@@ -38,6 +38,10 @@ impl Key {
         &self.pem
     }
 
+    pub fn der(&self) -> &[u8] {
+        self.pair.serialized_der()
+    }
+
     pub fn public_pem(&self) -> String {
         to_pem("PUBLIC KEY", &self.pair.subject_public_key_info())
     }

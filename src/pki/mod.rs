@@ -10,7 +10,7 @@ pub mod sealed;
 pub mod table;
 
 pub use certificate::Certificate;
-pub use issue::{Authority, self_sign};
+pub use issue::{Authority, ask_the_same, request, self_sign};
 pub use key::Key;
 pub use profile::{Profile, Purpose};
 

@@ -39,25 +39,28 @@ impl Profile {
     /// Accepts a certificate and key that can stay, and says why of any other.
     ///
     /// What an external CA signed cannot be reissued here, so it only has to work: it may have more names,
-    /// a server may be called anything, and its key may be of any kind.
+    /// and its key may be of any kind. A certificate that only serves may be called anything.
     pub fn judge(
         &self,
-        certificate: &Certificate,
+        chain: &[Certificate],
         key: &Key,
         authority: &Authority,
         algorithm: KeyAlgorithm,
         now: Timestamp,
     ) -> Result<(), String> {
+        let certificate = chain.first().ok_or("it holds no certificate")?;
         let (actual, strict) = (certificate.profile(), authority.can_sign());
         let names_a_user = self.purposes == [Purpose::Client].into();
         let fault = |is_there: bool, text: &dyn Fn() -> String| is_there.then(text);
         let faults = [
             fault(!certificate.belongs_to(key), &|| "its key does not match".to_owned()),
-            fault(!authority.trusts(certificate), &|| "it is not signed by this cluster's CA".to_owned()),
+            fault(!authority.trusts(chain), &|| "it is not signed by this cluster's CA".to_owned()),
             certificate.out_of_date(now),
-            fault((strict || names_a_user) && actual.subject() != self.subject(), &|| {
-                format!("it is for {}, not {}", actual.subject(), self.subject())
-            }),
+            fault(
+                (names_a_user || (strict && self.purposes.contains(&Purpose::Client)))
+                    && actual.subject() != self.subject(),
+                &|| format!("it is for {}, not {}", actual.subject(), self.subject()),
+            ),
             fault(!actual.purposes.is_superset(&self.purposes), &|| "it lacks a key usage".to_owned()),
             list(self.sans.difference(&actual.sans))
                 .map(|names| format!("SAN {names} {}", if strict { "added" } else { "missing" })),

@@ -33,6 +33,8 @@ impl Ca {
     }
 }
 
+pub const KUBELET_CLIENT: &str = "kube-apiserver-kubelet-client";
+
 pub struct Leaf {
     pub stem: &'static str,
     pub signer: &'static Ca,
@@ -51,7 +53,9 @@ pub static LEAVES: [Leaf; 7] = [
         stem: "apiserver-kubelet-client",
         signer: &CLUSTER_CA,
         help: "Issue the certificate that the API server shows to kubelets",
-        profile: |_| Profile::client("kube-apiserver-kubelet-client", &[CLUSTER_ADMINS]),
+        profile: |spec| {
+            Profile::client(KUBELET_CLIENT, if spec.version.binds_kubelet_client() { &[] } else { &[CLUSTER_ADMINS] })
+        },
     },
     Leaf {
         stem: "front-proxy-client",

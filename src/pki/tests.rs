@@ -35,11 +35,12 @@ fn a_certificate_says_what_its_profile_says() {
 fn a_certificate_is_judged_stale_with_the_reason() {
     let (ca, profile, now) = (authority(), server(&["a", "b"]), Timestamp::now());
     let (certificate, key) = issue(&ca, &profile);
-    let why =
-        |profile: &Profile, key, ca, algorithm, now| profile.judge(&certificate, key, ca, algorithm, now).unwrap_err();
+    let why = |profile: &Profile, key, ca, algorithm, now| {
+        profile.judge(std::slice::from_ref(&certificate), key, ca, algorithm, now).unwrap_err()
+    };
     let (other_key, other_ca) = (Key::generate(EcdsaP256), authority());
 
-    assert_eq!(profile.judge(&certificate, &key, &ca, EcdsaP256, now), Ok(()));
+    assert_eq!(profile.judge(std::slice::from_ref(&certificate), &key, &ca, EcdsaP256, now), Ok(()));
     assert_eq!(why(&server(&["a", "c"]), &key, &ca, EcdsaP256, now), "SAN c added; SAN b removed");
     assert_eq!(why(&profile, &other_key, &ca, EcdsaP256, now), "its key does not match");
     assert_eq!(why(&profile, &key, &other_ca, EcdsaP256, now), "it is not signed by this cluster's CA");
@@ -56,7 +57,9 @@ fn what_an_external_ca_signed_only_has_to_work() {
     let ca = authority();
     let (certificate, key) = issue(&ca, &Profile { common_name: "anything".into(), ..server(&["a", "b"]) });
     let external = Authority::new(ca.pem().to_vec(), None).unwrap();
-    let judge = |profile: Profile| profile.judge(&certificate, &key, &external, EcdsaP384, Timestamp::now());
+    let judge = |profile: Profile| {
+        profile.judge(std::slice::from_ref(&certificate), &key, &external, EcdsaP384, Timestamp::now())
+    };
     assert_eq!(judge(server(&["a"])), Ok(()));
     assert_eq!(judge(server(&["a", "c"])), Err("SAN c missing".into()));
 }

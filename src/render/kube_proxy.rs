@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{SYSTEM, config_map, pod, rbac, service_account, stored};
-use crate::config::{NODE_TOKEN_GROUP, Spec, kube_proxy_config, yaml};
+use crate::config::{NODE_TOKEN_GROUP, PatchTarget, Spec, kube_proxy_config, yaml};
+use crate::error::Result;
 
 const NAME: &str = "kube-proxy";
 const CREDENTIALS: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
@@ -73,9 +74,9 @@ fn daemon_set(spec: &Spec) -> Value {
 }
 
 /// What the pods need, and then the DaemonSet.
-pub fn objects(spec: &Spec) -> (Vec<Value>, Value) {
+pub fn objects(spec: &Spec) -> Result<(Vec<Value>, Value)> {
     let proxier = rbac::cluster_binding("kubeadm:node-proxier", "system:node-proxier", rbac::service_account(NAME));
     let mut support = vec![configuration(spec), service_account(NAME), proxier];
     support.extend(rbac::readers(NAME, (SYSTEM, "configmaps", NAME), &[rbac::group(NODE_TOKEN_GROUP)]));
-    (support, daemon_set(spec))
+    Ok((support, spec.patches.apply(PatchTarget::KubeProxy, daemon_set(spec))?))
 }

@@ -34,7 +34,9 @@ pub fn config(spec: &Spec) -> Result<Value> {
 /// The environment file that the kubelet's unit reads.
 pub fn flags_file(spec: &Spec) -> String {
     let mut flags = Flags::default();
-    flags.set("pod-infra-container-image", spec.pause_image());
+    if spec.kubelet_release().kubelet_takes_pause_flag {
+        flags.set("pod-infra-container-image", spec.pause_image());
+    }
     if !has_instance_config(spec) {
         flags.set("container-runtime-endpoint", &spec.cri_socket);
     }

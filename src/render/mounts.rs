@@ -70,11 +70,11 @@ fn volumes(spec: &Spec, component: Component) -> BTreeMap<String, Volume> {
                 add(&format!("etcd-certs-{index}"), Volume::folder(folder));
             }
         }
-        Component::ControllerManager => {
+        Component::ControllerManager if spec.release.mounts_flex_volumes => {
             let folder = spec.cluster().arg(component, "flex-volume-plugin-dir").unwrap_or(FLEX_VOLUMES);
             add("flexvolume-dir", Volume::folder(folder).writable());
         }
-        Component::Scheduler => {}
+        Component::ControllerManager | Component::Scheduler => {}
     }
     for mount in spec.cluster().extras(component).1 {
         let (host, inside) = (PathBuf::from(&*mount.host_path), PathBuf::from(&*mount.mount_path));

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{PUBLIC, SYSTEM};
-use crate::config::NODE_TOKEN_GROUP;
+use crate::config::{NODE_TOKEN_GROUP, Spec};
 
 const GROUP: &str = "rbac.authorization.k8s.io";
 const VERSION: &str = "rbac.authorization.k8s.io/v1";
@@ -45,6 +45,14 @@ pub(super) fn readers(name: &str, object: (&str, &str, &str), subjects: &[Value]
 
 pub fn admin_binding() -> Value {
     cluster_binding(CLUSTER_ADMINS, "cluster-admin", group(CLUSTER_ADMINS))
+}
+
+/// What lets the API server reach kubelets, in the versions whose certificate for that is in no group.
+pub fn kubelet_client_binding(spec: &Spec) -> Option<Value> {
+    let user = json!({"apiGroup": GROUP, "kind": "User", "name": "kube-apiserver-kubelet-client"});
+    spec.version
+        .binds_kubelet_client()
+        .then(|| cluster_binding("kubeadm:apiserver-kubelet-client", "system:kubelet-api-admin", user))
 }
 
 pub fn kubeadm_config_readers() -> [Value; 2] {

@@ -1,6 +1,8 @@
 //! Tests of the built program. Those under `lab` need root, and are ignored unless asked for.
 
+mod authorities;
 mod cli;
+mod config;
 mod lab;
 mod sandbox;
 mod scripts;

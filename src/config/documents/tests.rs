@@ -81,6 +81,53 @@ fn text_keeps_its_spelling_whatever_it_looks_like() {
 }
 
 #[test]
+fn line_ends_encodings_and_quoted_numbers_change_nothing() {
+    let clean = format!(
+        "{INIT}localAPIEndpoint:\n  bindPort: 443\n---\napiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 9\n"
+    );
+    let utf16: Vec<_> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let texts =
+        [clean.replace('\n', "\r\n"), clean.replace('\n', "\r"), clean.replace("443", "'443'").replace('9', "\"9\"")];
+    for bytes in texts.map(String::into_bytes).into_iter().chain([utf16]) {
+        assert_eq!(Documents::parse("f", &bytes).unwrap().configuration().unwrap(), read(&clean).unwrap());
+    }
+}
+
+#[test]
+fn damaged_samples_are_read_or_refused_and_what_is_read_can_be_stored() {
+    let (samples, mut random) = (samples("valid"), fastrand::Rng::with_seed(5));
+    let pieces = [
+        ": ", "\n", "- ", "  ", "{", "[", "'", "*a", "&a ", "null", "0", "/", ",", "---\n", "é", "\\n", "[]", "-1",
+        "1e99",
+    ];
+    let mut accepted = 0;
+    for _ in 0..1500 {
+        let mut text = samples[random.usize(..samples.len())].1.clone();
+        let start = text.floor_char_boundary(random.usize(..text.len()));
+        text.replace_range(
+            start..text.floor_char_boundary(start + random.usize(..12)),
+            pieces[random.usize(..pieces.len())],
+        );
+        let Ok((config, _)) = read(&text) else { continue };
+        assert_eq!(read(&config.to_stored_yaml()).unwrap().0.to_stored_yaml(), config.to_stored_yaml(), "{text}");
+        accepted += 1;
+    }
+    assert!((100..1400).contains(&accepted), "{accepted}");
+}
+
+#[test]
+fn text_cannot_add_a_flag_or_a_line() {
+    let args = |arg| format!("{INIT}nodeRegistration: {{kubeletExtraArgs: [{arg}]}}");
+    for text in [
+        args(r#"{name: v, value: "1\nEVIL=1"}"#),
+        args(r#"{name: v, value: "1' '--evil"}"#),
+        args("{name: 'v=1 --evil'}"),
+    ] {
+        assert!(read(&text).unwrap_err().message.starts_with("f:3: nodeRegistration.kubeletExtraArgs.0."), "{text}");
+    }
+}
+
+#[test]
 fn an_empty_list_of_taints_differs_from_none() {
     let taints = |typed| read(&format!("{INIT}nodeRegistration:\n  taints: {typed}\n")).unwrap().0.init.node.taints;
     assert_eq!((taints("[]"), taints("null")), (Some(vec![]), None));

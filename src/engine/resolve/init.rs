@@ -118,7 +118,8 @@ pub async fn spec(request: &Request, warn: &dyn Fn(String)) -> Result<(Spec, Vec
     let ports =
         root.map(|root| sandbox::stored_ports(root)?.map_or_else(sandbox::free_ports, |ports| Ok((ports, Vec::new()))));
     let (ports, locks) = ports.transpose()?.unzip();
-    let stored = stored::load(root, warn).await?;
+    let (stored, kubelet) = tokio::join!(stored::load(root, warn), request.kubelet_version());
+    let stored = stored?;
     let (mut documents, inherits) = wish(request, file, &stored)?;
 
     let mut place = Place::ControlPlane;
@@ -135,7 +136,8 @@ pub async fn spec(request: &Request, warn: &dyn Fn(String)) -> Result<(Spec, Vec
         }
         place = Place::Sandbox(SandboxSpec { root: root.to_owned(), etcd_version }, ports);
     } else {
-        settle_version(&mut documents, machine::kubelet_version, warn).await;
+        let installed = async || if kubelet.is_some() { kubelet.clone() } else { machine::kubelet_version().await };
+        settle_version(&mut documents, installed, warn).await;
     }
     let (mut config, warnings) = documents.configuration()?;
     warnings.into_iter().for_each(warn);
@@ -145,6 +147,7 @@ pub async fn spec(request: &Request, warn: &dyn Fn(String)) -> Result<(Spec, Vec
     }
 
     let mut spec = complete(config, request, place, warn)?;
+    spec.machine.kubelet_version = kubelet;
     if stored.has_cluster && stored.documents.has(Kind::Cluster) {
         let (running, _) = stored.documents.configuration()?;
         spec.machine.proxy_variables = stored::proxy_variables(&spec.layout, [&running.cluster, spec.cluster()]);

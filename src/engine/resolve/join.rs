@@ -214,7 +214,9 @@ pub async fn spec(request: &Request, control_plane: bool, warn: &dyn Fn(String))
     let waits_for_route = request.file.is_some() && documents.is_set(Kind::Join, "timeouts.discovery");
     let discoverer =
         Discoverer { timeout: config.timeouts.discovery, waits_for_route, say: warn, connect: &discovery::connect };
-    let given = discover(&config, own.as_ref(), &discoverer, &layout).await?;
+    let (given, kubelet) =
+        tokio::join!(discover(&config, own.as_ref(), &discoverer, &layout), request.kubelet_version());
+    let given = given?;
     if own.as_ref().is_some_and(|own| !share_a_ca(embedded(&own.ca), embedded(&given.ca))) {
         return Err(other_cluster(&layout.kubeconfig("kubelet")));
     }
@@ -258,6 +260,6 @@ pub async fn spec(request: &Request, control_plane: bool, warn: &dyn Fn(String))
     }
     // Nodes may not read kube-proxy's settings, but a later `init` here must not take them for unset.
     spec.config.kube_proxy = spec.running.as_ref().map_or(Value::Null, |running| running.kube_proxy.clone());
-    spec.join = Some(join);
+    (spec.join, spec.machine.kubelet_version) = (Some(join), kubelet);
     Ok((spec, config.skip_phases))
 }

@@ -12,13 +12,16 @@ use serde_json::{Value, json};
 
 pub use self::stored::has_served;
 use super::{Phase, Selection};
+use crate::cluster::{Api, ObjectRef, Route};
 use crate::config::kubeconfig::Kubeconfig;
 use crate::config::{
     ClusterConfig, Configuration, DEFAULT_API_PORT, Documents, InitConfig, Kind, Layout, Machine, Patches, Ports,
-    RunOptions, SandboxSpec, Spec, Version,
+    PullPolicy, RunOptions, SandboxSpec, Spec, Version,
 };
 use crate::error::{Code, Error, Result};
 use crate::host::{files, machine};
+use crate::render::SYSTEM;
+use crate::render::stored::PLACES;
 
 const VERSION: &str = "kubernetesVersion";
 
@@ -45,10 +48,13 @@ pub struct Request {
 
 impl Request {
     pub fn file_documents(&self) -> Result<Option<Documents>> {
-        self.file
-            .as_ref()
-            .map(|path| Documents::parse(&path.to_string_lossy(), &files::read_required(path)?))
-            .transpose()
+        self.file.as_deref().map(read_documents).transpose()
+    }
+
+    /// Asking the kubelet takes longer than most single phases do, so only those that need to do it.
+    async fn kubelet_version(&self) -> Option<Version> {
+        let is_needed = self.only.as_deref().is_none_or(|phase| ["preflight", "kubelet-start"].contains(&phase));
+        if is_needed && self.sandbox.is_none() { machine::kubelet_version().await } else { None }
     }
 
     /// The phases to run. `configured` is the file's `skipPhases`, which the flag replaces.
@@ -67,6 +73,34 @@ impl Request {
     }
 }
 
+pub fn read_documents(path: &Path) -> Result<Documents> {
+    Documents::parse(&path.to_string_lossy(), &files::read_required(path)?)
+}
+
+/// The configuration that a kubeconfig's cluster stores.
+pub async fn stored_in_cluster(kubeconfig: &Path) -> Result<Documents> {
+    let unusable = |why| Error::new(Code::BadKubeconfig, format!("{} is unusable: {why}", kubeconfig.display()));
+    let api = Api::connect(&read_kubeconfig(kubeconfig)?, Route::AsWritten).map_err(unusable)?;
+    let ids = PLACES.map(|(_, name, _)| ObjectRef::new::<k8s_openapi::api::core::v1::ConfigMap>(Some(SYSTEM), name));
+    stored::documents_of(&futures::future::try_join_all(ids.iter().map(|id| api.get(id))).await?)
+}
+
+/// A spec that is good for naming and pulling images, on any machine.
+pub async fn images(request: &Request, mut documents: Documents, warn: &dyn Fn(String)) -> Result<Spec> {
+    documents.update(request.file_documents()?.unwrap_or_default());
+    request.apply(&mut documents);
+    settle_installed_version(&mut documents, warn).await;
+    let (mut config, warnings) = documents.configuration()?;
+    warnings.into_iter().for_each(warn);
+    // The command asks for a pull, whatever the node's policy is.
+    (config.init.patches, config.init.node.pull_policy) = (None, PullPolicy::Always);
+    complete(config, request, Place::Worker, warn)
+}
+
+pub async fn settle_installed_version(documents: &mut Documents, warn: &dyn Fn(String)) {
+    settle_version(documents, machine::kubelet_version, warn).await;
+}
+
 /// A kubeconfig with its files read in. `source` names it in messages.
 fn parse_kubeconfig(source: &str, bytes: &[u8], folder: &Path) -> Result<Kubeconfig> {
     let unusable = |why| Error::new(Code::BadKubeconfig, format!("{source} is unusable: {why}"));
@@ -78,7 +112,7 @@ pub fn read_kubeconfig(path: &Path) -> Result<Kubeconfig> {
 }
 
 /// The version to use where the documents name none, or only a release label such as `stable-1`.
-pub async fn settle_version(
+async fn settle_version(
     documents: &mut Documents,
     installed: impl AsyncFnOnce() -> Option<Version>,
     warn: &dyn Fn(String),
@@ -181,6 +215,7 @@ fn complete(mut config: Configuration, request: &Request, place: Place, warn: &d
             hostname,
             trust_folders: machine::trust_folders(),
             uses_systemd_resolved: machine::uses_systemd_resolved(),
+            kubelet_version: None,
             proxy_variables,
         },
         sandbox,

@@ -98,7 +98,9 @@ pub fn documents_of(config_maps: &[Option<Value>]) -> Result<Documents> {
         if let Some(text) = map.as_ref().and_then(|map| map["data"][key].as_str()) {
             let hint = format!("correct it with `kubectl -n {SYSTEM} edit configmap {name}`");
             documents.update(
-                Documents::parse(&format!("ConfigMap {name}"), text.as_bytes()).map_err(|error| error.hint(hint))?,
+                Documents::parse(&format!("ConfigMap {name}"), text.as_bytes())
+                    .map_err(|error| error.hint(hint))?
+                    .stored_by_cluster(),
             );
         }
     }

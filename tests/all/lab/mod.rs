@@ -1,10 +1,13 @@
 //! Tests on real hosts, with systemd, containerd, the kubelet and kubeadm.
 
+mod callers;
 mod describe;
+mod generated;
 mod init;
 mod join;
 mod parity;
 mod reset;
+mod variety;
 
 use serde_json::Value;
 
@@ -12,6 +15,9 @@ use crate::support::{Host, Machine};
 
 const INIT: &str = "init --pod-network-cidr 10.244.0.0/16";
 
+const INIT_HEADER: &str = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: InitConfiguration\n";
+const CLUSTER_HEADER: &str = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\n";
+const JOIN_HEADER: &str = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: JoinConfiguration\n";
 const ENDPOINT: &str = "--control-plane-endpoint 192.0.2.10:6443";
 
 /// kubeadm would look its default version up on the internet.

@@ -6,6 +6,7 @@ use std::path::Path;
 use serde_json::{Map, Value, json};
 
 use super::describe::{self, decoded, differences, pruned, yaml};
+use super::generated::Generator;
 use super::{INIT, VERSION};
 use crate::support::{Host, Lab, Machine, project};
 
@@ -47,10 +48,62 @@ fn file_differences(host: Host, phases: &str, config: &Path) -> Vec<String> {
 fn the_files_are_kubeadms() {
     let lab = Lab::new();
     let [cp1] = lab.up(["cp1"]);
-    assert_eq!(
-        file_differences(cp1, FILE_PHASES, &project("testdata/configs/valid/minimal-v1beta4.yaml")),
-        [] as [String; 0]
-    );
+    let folders =
+        ["valid", "as-typed"].map(|folder| std::fs::read_dir(project("testdata/configs").join(folder)).unwrap());
+    let samples: Vec<_> = folders
+        .into_iter()
+        .flatten()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| !path.to_string_lossy().contains(".clean."))
+        .collect();
+    assert!(samples.len() >= 28);
+    let found: Vec<_> = samples.iter().flat_map(|sample| file_differences(cp1, FILE_PHASES, sample)).collect();
+    assert!(found.is_empty(), "{}", found.join("\n"));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn generated_configurations_and_patches_give_kubeadms_files() {
+    let lab = Lab::new();
+    let [cp1] = lab.up(["cp1"]);
+    let phases = "'certs ca' 'certs apiserver' 'kubeconfig kubelet' 'etcd local' 'control-plane all' kubelet-start";
+    let mut found = Vec::new();
+    for seed in 0..std::env::var("PARITY_SEEDS").map_or(25, |count| count.parse().unwrap()) {
+        let (folder, mut generator) = (tempfile::tempdir().unwrap(), Generator(fastrand::Rng::with_seed(seed)));
+        let (config, patches) = (folder.path().join(format!("seed-{seed}.yaml")), folder.path().join("patches"));
+        std::fs::create_dir(&patches).unwrap();
+        std::fs::write(&config, generator.configuration(patches.to_str().unwrap())).unwrap();
+        generator.patches().iter().for_each(|(name, text)| std::fs::write(patches.join(name), text).unwrap());
+        found.extend(file_differences(cp1, phases, &config));
+    }
+    assert!(found.is_empty(), "{}", found.join("\n"));
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_releases_that_cannot_run_here_get_their_own_files() {
+    let lab = Lab::new();
+    let [cp1] = lab.up(["cp1"]);
+    let written = |version: &str| {
+        cp1.sh(&format!(
+            "rm -rf $K /var/lib/kubelet; mkdir -p stubs; ln -sf /bin/true stubs/systemctl; PATH=$PWD/stubs:$PATH
+            printf '#!/bin/sh\\necho Kubernetes v{version}' >stubs/kubelet; chmod +x stubs/kubelet
+            for phase in 'certs ca' 'certs apiserver-kubelet-client' 'control-plane all' kubelet-start; do bootstrap init phase $phase; done >&2
+            cat $K/manifests/* /var/lib/kubelet/*.env; bootstrap init phase addon kube-proxy --print-manifest
+            openssl x509 -noout -subject -in $K/pki/apiserver-kubelet-client.crt"
+        )).ok()
+    };
+    let marks = ["pod-infra-container-image", "kubeadm:cluster-admins", "flexvolume-dir", "mode: iptables"];
+    let rows = [
+        ("1.34.7", [true, true, true, false]),
+        ("1.35.5", [false, false, true, false]),
+        ("1.36.0", [false, true, false, false]),
+        ("1.37.0", [false, false, false, true]),
+    ];
+    for (version, expected) in rows {
+        let text = written(version);
+        assert_eq!(marks.map(|mark| text.contains(mark)), expected, "{version}");
+    }
 }
 
 fn describe_object(mut object: Value) -> Value {

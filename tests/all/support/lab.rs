@@ -42,6 +42,11 @@ impl Lab {
         names.map(|name| Host { lab: self, name })
     }
 
+    /// Changes a host's kubelet, as a package upgrade would.
+    pub fn install(&self, host: Host, kubernetes: &str) {
+        run(self.control().args(["use", host.name, kubernetes])).ok();
+    }
+
     pub fn power_off(&self, host: Host) {
         run(self.control().args(["off", host.name])).ok();
     }

@@ -17,7 +17,8 @@ fn state(machine: &impl Machine) -> BTreeSet<String> {
     for object in list["items"].as_array().into_iter().flatten() {
         let metadata = &object["metadata"];
         let managers = metadata["managedFields"].as_array().into_iter().flatten();
-        let ours: Vec<_> = managers.filter(|entry| entry["manager"] == "bootstrap").map(Value::to_string).collect();
+        let ours: Vec<_> =
+            managers.filter(|entry| entry["manager"] == "bootstrap").map(|entry| entry["time"].to_string()).collect();
         // Controllers keep writing the status of these, which changes their version.
         let version =
             if object.get("status").is_some() { &metadata["generation"] } else { &metadata["resourceVersion"] };

@@ -1,4 +1,4 @@
-//! `-o json`: one document on stdout when the command ends.
+//! `-o json` and its kin: one document on stdout when the command ends.
 
 use std::cell::RefCell;
 use std::io::Write;
@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::Renderer;
+use super::format::Format;
 use crate::engine::{Change, Event, JoinCommand};
 use crate::error::{Error, Result};
 
@@ -31,25 +32,29 @@ struct Document {
     join: Option<JoinCommand>,
     #[serde(skip_serializing_if = "String::is_empty")]
     output: String,
+    /// An answer that is printed in place of this document.
+    #[serde(skip)]
+    stand_in: Option<Vec<Value>>,
     #[serde(flatten)]
     answer: Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<Error>,
 }
 
-pub struct Json {
+pub struct Structured {
     document: RefCell<Document>,
+    format: Format,
     /// kubeadm prints a list as one document for each item, and its callers count on that.
     as_kubeadm: bool,
 }
 
-impl Json {
-    pub fn new(as_kubeadm: bool) -> Self {
-        Self { document: RefCell::default(), as_kubeadm }
+impl Structured {
+    pub fn new(format: Format, as_kubeadm: bool) -> Self {
+        Self { document: RefCell::default(), format, as_kubeadm }
     }
 }
 
-impl Renderer for Json {
+impl Renderer for Structured {
     fn event(&self, event: Event) {
         let mut document = self.document.borrow_mut();
         match event {
@@ -62,6 +67,10 @@ impl Renderer for Json {
             Event::Warning(text) => document.warnings.push(text),
             Event::Output(text) => document.output += &(text + "\n"),
             Event::Answer { fields, .. } => document.answer.extend(fields.as_object().cloned().unwrap_or_default()),
+            Event::Object { object, .. } => document.stand_in = Some(vec![object]),
+            Event::Objects { items, .. } if self.as_kubeadm || !matches!(self.format, Format::Json) => {
+                document.stand_in = Some(items)
+            }
             Event::Objects { items, .. } => drop(document.answer.insert("items".to_owned(), items.into())),
             Event::Token(token) => document.tokens.push(token),
             Event::CertificateKey(key) => document.certificate_key = Some(key),
@@ -74,16 +83,20 @@ impl Renderer for Json {
         self.document.borrow_mut().dry_run = true;
     }
 
-    fn finish(&self, result: &Result<()>) {
+    /// A reader that has gone away is no reason to fail.
+    fn finish(&self, result: Result<()>) -> Result<()> {
         let mut document = self.document.take();
         (document.changed, document.error) = (!document.changes.is_empty(), result.clone().err());
-        let documents = match document.answer.get("items").and_then(Value::as_array).filter(|_| self.as_kubeadm) {
-            Some(items) => items.iter().map(serde_json::to_string_pretty).collect(),
-            None => vec![serde_json::to_string_pretty(&document)],
-        };
-        for text in documents {
-            // A reader that has gone away is no reason to fail.
-            let _ = writeln!(std::io::stdout(), "{}", text.expect("a document holds only text, lists and maps"));
+        if self.format.is_template() || document.stand_in.is_some() {
+            document.warnings.iter().for_each(|text| drop(writeln!(std::io::stderr(), "warning: {text}")));
         }
+        let documents = document.stand_in.take().unwrap_or_else(|| vec![json!(document)]);
+        let text = if self.format.is_template() { result.clone() } else { Ok(()) }
+            .and_then(|()| self.format.render(&documents));
+        let _ = match &text {
+            Ok(text) => write!(std::io::stdout(), "{text}"),
+            Err(error) => writeln!(std::io::stderr(), "{}", super::text::describe(error)),
+        };
+        text.and(result)
     }
 }

@@ -1,0 +1,67 @@
+//! The known fields of the kubelet's and kube-proxy's configurations, which are checked and then written as
+//! kubeadm writes them. Any other field is passed through.
+//!
+//! Each line of a table is a type and dotted paths. A `flag` is a bool that Go leaves out when it is false.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use super::duration::GoDuration;
+use super::field::{Field, Reader};
+use super::tree::{Content, Node};
+
+#[derive(Clone, Copy)]
+pub struct Table(&'static str);
+
+pub const KUBELET: Table = Table(include_str!("kubelet.txt"));
+pub const KUBE_PROXY: Table = Table(include_str!("kube-proxy.txt"));
+
+fn typed<T: Field>(node: &Node, reader: &mut Reader) -> Option<Value> {
+    T::read(node, reader).filter(|value| !value.is_unset()).map(|value| serde_json::json!(value))
+}
+
+fn number(node: &Node, reader: &mut Reader) -> Option<Value> {
+    let quoted = |text: &str| text.trim().parse().map(Value::Number).map_err(|_| format!("{text:?} is not a number"));
+    Some(node.to_value()).filter(Value::is_number).or_else(|| reader.parse(node, quoted))
+}
+
+impl Table {
+    /// Every field with its type.
+    pub fn fields(self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        self.0
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .flat_map(|(kind, paths)| paths.split(' ').map(move |path| (path, kind)))
+    }
+
+    pub fn read(self, node: &Node, reader: &mut Reader) -> Option<Value> {
+        self.read_below("", node, reader)
+    }
+
+    fn read_below(self, prefix: &str, node: &Node, reader: &mut Reader) -> Option<Value> {
+        let below = self.fields().filter_map(|(path, kind)| Some((path.strip_prefix(prefix)?, kind)));
+        let kinds: BTreeMap<_, _> =
+            below.map(|(path, kind)| path.split_once('.').map_or((path, kind), |(name, _)| (name, "record"))).collect();
+        reader.record(node, &kinds.keys().copied().collect::<Vec<_>>())?;
+        let Content::Map(entries) = &node.content else { return None };
+        let entry = |(key, node): &(String, Node)| {
+            let value = reader.within(key, |reader| match kinds.get(key.as_str()).copied() {
+                // Unlike null, empty text can mean something: no resolv.conf, for one.
+                Some("text") if !matches!(node.content, Content::Null) => typed::<Option<String>>(node, reader),
+                Some(_) if node.is_blank() => None,
+                Some("record") => self.read_below(&format!("{prefix}{key}."), node, reader),
+                Some("duration") => typed::<GoDuration>(node, reader),
+                Some("flag") => typed::<bool>(node, reader),
+                Some("bool") => typed::<Option<bool>>(node, reader),
+                Some("number") => number(node, reader),
+                Some("texts") => typed::<Vec<String>>(node, reader),
+                Some("map") => typed::<BTreeMap<String, String>>(node, reader),
+                Some("gates") => typed::<BTreeMap<String, bool>>(node, reader),
+                _ => Some(node.to_value()),
+            });
+            Some((key.clone(), value?))
+        };
+        Some(entries.iter().filter_map(entry).collect::<Map<_, _>>().into())
+    }
+}

@@ -42,7 +42,7 @@ fn live_token<'a>(
     let stands_for = |(secret, object): &&(TokenSecret, Value)| match &entry.token {
         Some(token) => secret.token.id() == token.id(),
         None => {
-            object["metadata"]["annotations"][ENTRY] == index.to_string()
+            object["metadata"]["annotations"][ENTRY].as_str().and_then(|text| text.parse().ok()) == Some(index)
                 || (index == 0 && secret.description == KUBEADM_DESCRIPTION)
         }
     };

@@ -147,7 +147,11 @@ async fn delete_certificates(cx: &Cx) -> Result<()> {
     if layout.certificates != emptied && cx.spec().config.certificates_dir.is_none() {
         let stems = AUTHORITIES.iter().map(|ca| ca.stem).chain(LEAVES.iter().map(|leaf| leaf.stem)).chain(["sa"]);
         let pairs = stems.flat_map(|stem| [layout.certificate(stem), layout.key(stem)]);
-        remove_with_leftovers(cx, pairs.chain([layout.service_account_public_key(), layout.certificate_key()])).await?;
+        remove_with_leftovers(
+            cx,
+            pairs.chain([layout.service_account_public_key(), layout.certificate_key(), layout.lone_ca_certificate()]),
+        )
+        .await?;
     }
     cx.empty(&emptied).await
 }

@@ -2,11 +2,13 @@
 
 use serde_json::Value;
 
+use super::authorities;
 use super::edits::Editable;
 use crate::config::{Component, Spec, yaml};
 use crate::engine::{Action, Context, File, resolve};
 use crate::error::{Code, Error, Result};
-use crate::render::pod::{self, Surroundings};
+use crate::pki::table::CLUSTER_CA;
+use crate::render::pod::{self, Signer, Surroundings};
 
 /// The manifest as it is. One that is damaged, and so holds nothing worth keeping, counts as missing.
 pub fn on_disk(cx: &Context, component: Component) -> Result<Option<Value>> {
@@ -20,7 +22,11 @@ pub fn surroundings(cx: &Context) -> Result<Surroundings> {
         .unwrap_or_default();
 
     Ok(Surroundings {
-        external_ca: cx.exists(&cx.layout().certificate("ca")) && !cx.exists(&cx.layout().key("ca")),
+        signer: match authorities::find(cx, &CLUSTER_CA).ok().flatten() {
+            Some(ca) if !ca.can_sign() => Signer::External,
+            Some(ca) if ca.is_bundle() => Signer::FirstOfBundle,
+            _ => Signer::Ca,
+        },
         etcd_peers: pod::etcd_peers(&etcd),
     })
 }
@@ -68,6 +74,10 @@ pub fn write(cx: &Context, component: Component, surroundings: &Surroundings) ->
     if let Some(data) = cx.layout().etcd_data.as_ref().filter(|_| component == Component::Etcd) {
         // Left to the kubelet, the folder would be readable by all.
         cx.make_private_folder(data)?;
+    }
+    if component == Component::ControllerManager && matches!(surroundings.signer, Signer::FirstOfBundle) {
+        let lone = authorities::load(cx, &CLUSTER_CA)?.certificate().pem();
+        cx.ensure(File::public(cx.layout().lone_ca_certificate(), lone), "ca.crt changed")?;
     }
     editable(cx, component, &|spec| pod::manifest(spec, component, surroundings))?.ensure(cx, File::private)
 }

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::documents::{Configuration, Kind};
+use super::documents::Configuration;
 use super::join::{JoinConfig, ResetConfig};
+use super::kind::Kind;
 use super::node::{DEFAULT_API_PORT, InitConfig, TokenConfig};
 use super::passthrough::{kube_proxy_config, kubelet_config, overlay};
 use super::upgrade::UpgradeConfig;

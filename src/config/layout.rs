@@ -63,6 +63,11 @@ impl Layout {
         self.certificates.join(format!("{stem}.key"))
     }
 
+    /// The cluster CA's own certificate, where ca.crt holds a chain or other CAs too.
+    pub fn lone_ca_certificate(&self) -> PathBuf {
+        self.certificate("ca-signer")
+    }
+
     pub fn service_account_public_key(&self) -> PathBuf {
         self.certificates.join("sa.pub")
     }

@@ -6,7 +6,7 @@
 use serde_json::{Map, Value, json};
 
 use super::cluster::ClusterConfig;
-use super::documents::Kind;
+use super::kind::Kind;
 
 fn unset_logging() -> Value {
     json!({"flushFrequency": 0, "verbosity": 0, "options": {"json": {"infoBufferSize": "0"}, "text": {"infoBufferSize": "0"}}})

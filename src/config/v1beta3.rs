@@ -1,6 +1,6 @@
 //! Rewrites v1beta3 documents as v1beta4, so that only one format is read. Lines stay those of the file.
 
-use super::documents::Kind;
+use super::kind::Kind;
 use super::tree::{Content, Node};
 
 const ARGUMENT_MAPS: [&str; 5] = [

@@ -6,8 +6,9 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::cluster::{Arg, ClusterConfig, EnvVar, Mount};
 use super::component::Component;
-use super::documents::{Configuration, Kind};
+use super::documents::Configuration;
 use super::join::JoinConfig;
+use super::kind::Kind;
 use super::node::{InitConfig, Registration, Usage};
 use super::release::Gate;
 
@@ -165,6 +166,15 @@ pub(super) fn mistakes(configuration: &Configuration) -> Vec<Mistake> {
     checker.init(&configuration.init);
     checker.kind = Kind::Cluster;
     checker.cluster(&configuration.cluster);
+    let keywords = [
+        (Kind::Kubelet, &configuration.kubelet, "cgroupDriver", &["systemd", "cgroupfs"][..]),
+        (Kind::KubeProxy, &configuration.kube_proxy, "mode", &["iptables", "nftables", "ipvs", "kernelspace"]),
+    ];
+    for (kind, settings, path, allowed) in keywords {
+        checker.kind = kind;
+        let holds = settings[path].as_str().is_none_or(|word| allowed.contains(&word));
+        checker.require(holds, path, format!("{} is not one of {}", settings[path], allowed.join(", ")));
+    }
     checker.mistakes
 }
 

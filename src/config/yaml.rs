@@ -7,6 +7,9 @@ use serde_saphyr::{Options, UserMessageFormatter};
 /// The largest input that is read. Real configurations are under 20 KiB.
 pub const MAX_BYTES: usize = 4 << 20;
 
+/// It looks like a space, and comes with text that is copied from a web page.
+pub const NO_BREAK_SPACE: char = '\u{a0}';
+
 /// Text that is not YAML, or not of the expected shape. It never quotes the input, which may hold keys.
 #[derive(Debug)]
 pub struct SyntaxError {
@@ -51,7 +54,14 @@ pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, SyntaxError> {
 
 /// Every document of a stream but the empty ones.
 pub fn read_all<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, SyntaxError> {
-    Ok(serde_saphyr::from_str_multiple_with_options(text, options())?)
+    serde_saphyr::from_str_multiple_with_options(text, options()).map_err(|error| {
+        let mut error = SyntaxError::from(error);
+        if let Some(index) = text.lines().position(|line| line.contains(NO_BREAK_SPACE)) {
+            error.message +=
+                &format!("; line {} has a no-break space, which YAML does not take for a space", index + 1);
+        }
+        error
+    })
 }
 
 pub fn write(value: &impl Serialize) -> String {

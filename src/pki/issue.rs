@@ -45,6 +45,10 @@ impl Authority {
         &self.bundle[0]
     }
 
+    pub fn is_bundle(&self) -> bool {
+        self.bundle.len() > 1
+    }
+
     pub fn can_sign(&self) -> bool {
         self.key.is_some()
     }

@@ -144,7 +144,7 @@ fn api_client(spec: &Spec, component: Component, flags: &mut Flags) {
     }
 }
 
-fn controller_manager(spec: &Spec, has_ca_key: bool, flags: &mut Flags) {
+fn controller_manager(spec: &Spec, signer: Signer, flags: &mut Flags) {
     let (layout, networking) = (&spec.layout, &spec.cluster().networking);
     flags
         .set("cluster-name", &spec.cluster().name)
@@ -154,11 +154,12 @@ fn controller_manager(spec: &Spec, has_ca_key: bool, flags: &mut Flags) {
         .path("client-ca-file", layout.certificate("ca"))
         .path("requestheader-client-ca-file", layout.certificate("front-proxy-ca"))
         .path("service-account-private-key-file", layout.key("sa"));
-    for (name, file) in
-        [("cluster-signing-cert-file", layout.certificate("ca")), ("cluster-signing-key-file", layout.key("ca"))]
-    {
-        flags.path(name, if has_ca_key { file.as_path() } else { Path::new("") });
-    }
+    let (certificate, key) = match signer {
+        Signer::Ca => (layout.certificate("ca"), layout.key("ca")),
+        Signer::FirstOfBundle => (layout.lone_ca_certificate(), layout.key("ca")),
+        Signer::External => Default::default(),
+    };
+    flags.path("cluster-signing-cert-file", certificate).path("cluster-signing-key-file", key);
     if let Some(pods) = &networking.pod_subnet {
         flags
             .set("allocate-node-cidrs", true)
@@ -171,11 +172,21 @@ fn controller_manager(spec: &Spec, has_ca_key: bool, flags: &mut Flags) {
     }
 }
 
+/// What the controller manager signs the nodes' certificates with.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Signer {
+    #[default]
+    Ca,
+    /// It exits if its file holds more than one certificate, as ca.crt does with a chain.
+    FirstOfBundle,
+    /// The CA's key is not on this node.
+    External,
+}
+
 /// What a manifest depends on besides the spec.
 #[derive(Clone, Debug, Default)]
 pub struct Surroundings {
-    /// The cluster's CA is external: its key is not on this node.
-    pub external_ca: bool,
+    pub signer: Signer,
     /// The members of the etcd cluster that this node joins, itself included. Empty for a founding member.
     pub etcd_peers: Vec<Peer>,
 }
@@ -188,7 +199,7 @@ pub fn command(spec: &Spec, component: Component, surroundings: &Surroundings) -
         Component::ControllerManager | Component::Scheduler => api_client(spec, component, &mut flags),
     }
     if component == Component::ControllerManager {
-        controller_manager(spec, !surroundings.external_ca, &mut flags);
+        controller_manager(spec, surroundings.signer, &mut flags);
     }
     if component == Component::Etcd && !surroundings.etcd_peers.is_empty() {
         let peers: Vec<_> = surroundings.etcd_peers.iter().map(|(name, url)| format!("{name}={url}")).collect();

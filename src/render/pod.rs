@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
-pub use super::arguments::{Surroundings, etcd_client_url};
+pub use super::arguments::{Signer, Surroundings, etcd_client_url};
 use super::{SYSTEM, arguments, items, mounts};
 use crate::config::{Component, Endpoint, EnvVar, PatchTarget, Spec, loopback_for};
 use crate::error::Result;

@@ -14,6 +14,11 @@ fn an_intermediate_with_repeated_names_and_an_old_key_format_signs_a_working_clu
         cp -a $K/pki before; bootstrap init").ok();
     sandbox.sh("openssl verify -CAfile root.crt -untrusted $K/pki/ca.crt $K/pki/apiserver.crt; for file in $(ls before); do cmp before/$file $K/pki/$file; done").ok();
     assert_eq!(sandbox.kubectl("auth can-i '*' '*'"), "yes\n");
+    // The controller manager signs with it too.
+    sandbox.sh(r#"request=$(openssl req -new -newkey rsa:2048 -nodes -keyout key -subj /CN=ada | base64 -w0)
+        echo "{apiVersion: certificates.k8s.io/v1, kind: CertificateSigningRequest, metadata: {name: ada},
+            spec: {request: $request, signerName: kubernetes.io/kube-apiserver-client, usages: [client auth]}}" | sed '1i ---' | kubectl create -f -
+        kubectl certificate approve ada; kubectl wait csr/ada --for jsonpath={.status.certificate} --timeout 60s"#).ok();
     assert_converged(&sandbox, "init");
 }
 

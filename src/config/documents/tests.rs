@@ -1,3 +1,5 @@
+use serde_json::json;
+
 use super::*;
 use crate::config::{Component, GoDuration};
 
@@ -124,6 +126,22 @@ fn text_cannot_add_a_flag_or_a_line() {
         args("{name: 'v=1 --evil'}"),
     ] {
         assert!(read(&text).unwrap_err().message.starts_with("f:3: nodeRegistration.kubeletExtraArgs.0."), "{text}");
+    }
+}
+
+#[test]
+fn a_no_break_space_or_a_wrong_keyword_is_named() {
+    let proxy = "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\nmode: IPVS";
+    let cases = [
+        ("networking:\n\u{a0}\u{a0}\u{a0}\u{a0}podSubnet: 10.0.0.0/16", "no-break space"),
+        ("clusterName:\u{a0}a\ndns: {}", "line 3 has a no-break space"),
+    ];
+    for (text, saying) in cases
+        .map(|(text, saying)| (format!("{CLUSTER}{text}"), saying))
+        .into_iter()
+        .chain([(proxy.to_owned(), "f:3: mode: \"IPVS\" is not one of")])
+    {
+        assert!(read(&text).unwrap_err().message.contains(saying), "{text}");
     }
 }
 

@@ -30,9 +30,9 @@ pub async fn check(cx: &Context) -> Vec<Finding> {
     }
     let [ca, certificate, key] = files.map(read);
     let client = Etcd::new(ca.as_deref(), certificate.as_deref().zip(key.as_deref()), Vec::new());
-    let answers = join_all(etcd.endpoints.iter().map(|url| PATIENCE.retry(|| client.identify(url)))).await;
+    let answers = join_all(etcd.endpoints.0.iter().map(|url| PATIENCE.retry(|| client.identify(url)))).await;
     let mut clusters = Vec::new();
-    for (url, answer) in etcd.endpoints.iter().zip(answers) {
+    for (url, answer) in etcd.endpoints.0.iter().zip(answers) {
         match answer {
             Ok((_, version)) if Version::find_in(&version).is_some_and(|version| version.major_minor() < OLDEST) => {
                 findings.push(Finding::error(

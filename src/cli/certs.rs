@@ -13,7 +13,7 @@ use crate::error::{Code, Error, Result};
 use crate::host::Lock;
 use crate::phases::{requests, users};
 
-const REQUEST_FLAGS: [&str; 4] = ["config", "cert-dir", "kubeconfig-dir", "dry-run"];
+const REQUEST_FLAGS: [&str; 5] = ["config", "apiserver-advertise-address", "cert-dir", "kubeconfig-dir", "dry-run"];
 
 const USER_FLAGS: [Flag; 3] = [
     Flag::new("org", List("GROUPS"), "The user's groups"),
@@ -39,7 +39,7 @@ pub fn kubeconfig_command() -> Command {
     let user = Command::new("user")
         .about("Print a kubeconfig for another user")
         .arg(Flag::new("client-name", Text("NAME"), "The user's name").arg().required(true))
-        .args(init::shared(&["config"]).iter().chain(&USER_FLAGS).map(Flag::arg))
+        .args(init::shared(&REQUEST_FLAGS[..2]).iter().chain(&USER_FLAGS).map(Flag::arg))
         .mut_arg("token", |token| token.conflicts_with_all(["org", "validity-period"]))
         .after_help("Example:\n  bootstrap kubeconfig user --client-name ada --org developers --validity-period 720h");
     group("kubeconfig", "Make kubeconfig files").subcommand(user)
@@ -82,7 +82,7 @@ pub async fn kubeconfig(session: &Session, matches: &ArgMatches) -> Result<()> {
         Some(token) => users::Credential::Token(token),
         None => users::Credential::Certificate { groups: given.list("org").unwrap_or_default(), validity },
     };
-    let text = users::kubeconfig(&context(session, given, "kubeconfig").await?, name, credential).await?.to_yaml();
+    let text = users::kubeconfig(&context(session, given, "user").await?, name, credential).await?.to_yaml();
     let object = crate::config::yaml::read(text.as_bytes()).unwrap_or_default();
     session.renderer.event(Event::Object { text: text.trim_end().to_owned(), object });
     Ok(())

@@ -48,7 +48,7 @@ impl Format {
         }))
     }
 
-    /// A template shows only what it picks, so it cannot carry an error or a warning.
+    /// A template shows only what it picks, so it cannot carry an error.
     pub fn is_template(&self) -> bool {
         matches!(self, Self::JsonPath { .. } | Self::GoTemplate(_))
     }

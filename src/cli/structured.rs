@@ -64,7 +64,11 @@ impl Renderer for Structured {
             }
             Event::Skipped { phase, why } => document.skipped.push(json!({"phase": phase, "reason": why})),
             Event::Note { text, .. } => document.notes.push(text),
-            Event::Warning(text) => document.warnings.push(text),
+            Event::Warning(text) => {
+                // Also at once, since it may say why the command is waiting.
+                let _ = writeln!(std::io::stderr(), "warning: {text}");
+                document.warnings.push(text);
+            }
             Event::Output(text) => document.output += &(text + "\n"),
             Event::Answer { fields, .. } => document.answer.extend(fields.as_object().cloned().unwrap_or_default()),
             Event::Object { object, .. } => document.stand_in = Some(vec![object]),
@@ -87,9 +91,6 @@ impl Renderer for Structured {
     fn finish(&self, result: Result<()>) -> Result<()> {
         let mut document = self.document.take();
         (document.changed, document.error) = (!document.changes.is_empty(), result.clone().err());
-        if self.format.is_template() || document.stand_in.is_some() {
-            document.warnings.iter().for_each(|text| drop(writeln!(std::io::stderr(), "warning: {text}")));
-        }
         let documents = document.stand_in.take().unwrap_or_else(|| vec![json!(document)]);
         let text = if self.format.is_template() { result.clone() } else { Ok(()) }
             .and_then(|()| self.format.render(&documents));

@@ -2,14 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::api::core::v1::EnvVarSource;
 use serde_json::Value;
 
 use super::component::Component;
 use super::duration::GoDuration;
-use super::field::{choice, record};
+use super::field::{Field, Reader, choice, record};
 use super::names::{AbsolutePath, DnsName, FlagName, ImageTag, Repository, Url, known};
 use super::net::{Endpoint, San, Subnets};
+use super::quantity::Quantity;
 use super::release::{Gate, Release, Version};
+use super::tree::Node;
 
 pub const DEFAULT_REPOSITORY: &str = "registry.k8s.io";
 
@@ -54,7 +57,7 @@ record!(LocalEtcd {
 });
 
 record!(ExternalEtcd {
-    "endpoints" => endpoints: Vec<Url>,
+    "endpoints" => endpoints: Urls,
     /// Where etcd serves plain HTTP requests, if not beside gRPC.
     "httpEndpoints" => http_endpoints: Vec<Url>,
     "caFile" => ca_file: Option<AbsolutePath>,
@@ -93,7 +96,7 @@ record!(Arg {
 record!(EnvVar {
     "name" => name: String,
     "value" => value: String,
-    "valueFrom" => value_from: Value,
+    "valueFrom" => value_from: Option<ValueSource>,
 });
 
 record!(Mount {
@@ -121,6 +124,40 @@ choice!(KeyAlgorithm {
     "ECDSA-P256" => EcdsaP256,
     "ECDSA-P384" => EcdsaP384,
 });
+
+/// A list of URLs, whose items may be lists with commas themselves.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
+pub struct Urls(pub Vec<Url>);
+
+impl Field for Urls {
+    fn read(node: &Node, reader: &mut Reader) -> Option<Self> {
+        let items = Vec::<String>::read(node, reader)?;
+        let urls =
+            items.iter().flat_map(|item| item.split(',')).map(|url| url.trim().parse()).collect::<Result<_, String>>();
+        urls.map_or_else(|why| reader.refuse(node, why), |urls| Some(Self(urls)))
+    }
+}
+
+/// Where a variable's value comes from, with the defaults that kubeadm fills in.
+#[derive(Clone, Debug, PartialEq, serde::Serialize)]
+pub struct ValueSource(Value);
+
+impl Field for ValueSource {
+    fn read(node: &Node, reader: &mut Reader) -> Option<Self> {
+        let mut source = node.to_value();
+        if let Some(divisor) = node.get("resourceFieldRef.divisor") {
+            *source.pointer_mut("/resourceFieldRef/divisor")? =
+                reader.below::<Quantity>("resourceFieldRef.divisor", divisor)?.to_string().into();
+        }
+        if let Some(field) = source.get_mut("fieldRef").and_then(Value::as_object_mut) {
+            field.entry("apiVersion").or_insert("v1".into());
+        }
+        match serde_json::from_value::<EnvVarSource>(source.clone()) {
+            Ok(_) => Some(Self(source)),
+            Err(error) => reader.refuse(node, error),
+        }
+    }
+}
 
 /// The value that a program ends up with for a flag: the last one given.
 pub fn last_value<'a>(args: &'a [Arg], name: &str) -> Option<&'a str> {

@@ -37,7 +37,9 @@ pub struct Configuration {
 /// How many problems one message lists.
 const SHOWN: usize = 50;
 
-fn invalid(problems: Vec<String>) -> Result<()> {
+fn invalid(mut problems: Vec<String>) -> Result<()> {
+    // Each starts with its place, which for a file is `NAME:LINE: `.
+    problems.sort_by_cached_key(|problem| problem.split_once(": ")?.0.rsplit_once(':')?.1.parse::<u64>().ok());
     let more = problems.len().checked_sub(SHOWN).filter(|more| *more > 0).map(|more| format!("and {more} more"));
     Error::all(problems.into_iter().take(SHOWN).chain(more).map(|problem| Error::new(Code::InvalidConfig, problem)))
 }

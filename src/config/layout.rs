@@ -17,6 +17,18 @@ pub struct Layout {
     pub state: PathBuf,
 }
 
+/// A path without doubled slashes, `.` or `..`, as Go's `filepath.Join` leaves it.
+pub(super) fn tidy(path: &str) -> PathBuf {
+    Path::new(path).components().fold(PathBuf::new(), |mut tidy, part| {
+        if part == std::path::Component::ParentDir {
+            tidy.pop();
+        } else {
+            tidy.push(part);
+        }
+        tidy
+    })
+}
+
 impl Layout {
     pub fn new(cluster: &ClusterConfig, sandbox: Option<&Path>) -> Self {
         let local = cluster.etcd.local.as_ref();
@@ -24,7 +36,7 @@ impl Layout {
             None => Self {
                 kubeconfigs: "/etc/kubernetes".into(),
                 manifests: "/etc/kubernetes/manifests".into(),
-                certificates: PathBuf::from(&*cluster.certificates_dir),
+                certificates: tidy(&cluster.certificates_dir),
                 kubelet: "/var/lib/kubelet".into(),
                 etcd_data: local.map(|etcd| PathBuf::from(&*etcd.data_dir)),
                 state: "/var/lib/kubelet/bootstrap".into(),

@@ -16,6 +16,7 @@ mod net;
 mod node;
 mod passthrough;
 mod patch;
+mod quantity;
 mod release;
 mod secrets;
 mod spec;

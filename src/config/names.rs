@@ -74,8 +74,11 @@ checked_text!(
 checked_text!(
     /// A registry with an optional path, to which image names are added.
     Repository,
-    "an image repository such as registry.example.com/k8s",
-    |text| (made_of(text, "-_.:/[]") && !text.contains("//")).then(|| text.trim_end_matches('/').to_owned())
+    "an image repository such as registry.example.com/k8s, with its path in lower case",
+    |text| {
+ let path = text.split_once('/').map_or("", |(_, path)| path);
+ (made_of(text, "-_.:/[]") && !text.contains("//") && path == path.to_lowercase()).then(|| text.trim_end_matches('/').to_owned())
+}
 );
 
 checked_text!(ImageTag, "an image tag", |text| made_of(text, "-_.+@:").then(|| text.to_owned()));

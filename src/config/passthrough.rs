@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::cluster::ClusterConfig;
 use super::kind::Kind;
+use super::layout::tidy;
 
 fn unset_logging() -> Value {
     json!({"flushFrequency": 0, "verbosity": 0, "options": {"json": {"infoBufferSize": "0"}, "text": {"infoBufferSize": "0"}}})
@@ -17,7 +18,7 @@ fn kubelet_defaults(cluster: &ClusterConfig) -> Value {
         "authentication": {
             "anonymous": {"enabled": false},
             "webhook": {"enabled": true, "cacheTTL": "0s"},
-            "x509": {"clientCAFile": format!("{}/ca.crt", cluster.certificates_dir.trim_end_matches('/'))},
+            "x509": {"clientCAFile": tidy(&cluster.certificates_dir).join("ca.crt")},
         },
         "authorization": {"mode": "Webhook", "webhook": {"cacheAuthorizedTTL": "0s", "cacheUnauthorizedTTL": "0s"}},
         "cgroupDriver": "systemd",
@@ -96,14 +97,13 @@ pub fn overlay(base: &mut Value, top: &Value) {
 
 /// The part of `settings` that changes something when laid over `defaults`.
 fn beyond(defaults: &Value, settings: &Value) -> Value {
-    let is_blank = |value: &Value| value == "" || value.as_array().is_some_and(Vec::is_empty);
     match (defaults, settings) {
         (Value::Object(_), Value::Object(map)) => {
             let changed = map.iter().map(|(key, value)| (key.clone(), beyond(&defaults[key], value)));
             let changed: Map<_, _> = changed.filter(|(_, value)| !value.is_null()).collect();
             if changed.is_empty() { Value::Null } else { changed.into() }
         }
-        _ if defaults == settings || (is_blank(settings) && !defaults.is_null()) => Value::Null,
+        _ if defaults == settings || (settings == "" && !defaults.is_null()) => Value::Null,
         _ => settings.clone(),
     }
 }

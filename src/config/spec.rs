@@ -164,10 +164,17 @@ impl Spec {
 
     /// etcd's major and minor version. A tag that is not a version is taken for the release's own etcd.
     pub fn etcd_version(&self) -> (u64, u64) {
-        let installed = self.sandbox.as_ref().and_then(|sandbox| sandbox.etcd_version.clone());
-        let tagged = |tag: &str| tag.split('@').next().and_then(Version::find_in);
-        let version = installed.or_else(|| tagged(self.etcd_tag())).or_else(|| tagged(self.release.etcd));
-        version.expect("the table of releases holds versions").major_minor()
+        let installed =
+            self.sandbox.as_ref().and_then(|sandbox| sandbox.etcd_version.as_ref()).map(Version::major_minor);
+        // Vendors append anything to the version.
+        let tagged = |tag: &str| {
+            let (major, rest) = tag.trim_start_matches('v').split_once('.')?;
+            Some((major.parse().ok()?, rest.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?))
+        };
+        installed
+            .or_else(|| tagged(self.etcd_tag()))
+            .or_else(|| tagged(self.release.etcd))
+            .expect("the table of releases holds versions")
     }
 
     fn kubernetes_image(&self, name: &str) -> String {

@@ -52,8 +52,8 @@ impl Checker {
     fn registration(&mut self, node: &Registration) {
         self.arguments("nodeRegistration.kubeletExtraArgs", &node.kubelet_args);
         for (index, arg) in node.kubelet_args.iter().enumerate() {
-            let why = "the kubelet's environment file cannot hold a line break, quote or backslash";
-            let fits = !arg.value.contains(|c: char| c.is_control() || "'\"\\".contains(c));
+            let why = "the kubelet's environment file cannot hold a line break, quote or backslash; leave quotes out, as spaces need none";
+            let fits = !arg.value.trim_end().contains(|c: char| c.is_control() || "'\"\\".contains(c));
             self.require(fits, format!("nodeRegistration.kubeletExtraArgs.{index}.value"), why);
         }
         for (index, taint) in node.taints.iter().flatten().enumerate() {
@@ -139,7 +139,7 @@ impl Checker {
         }
         if let Some(external) = &cluster.etcd.external {
             self.require(cluster.etcd.local.is_none(), "etcd.external", "give either etcd.local or etcd.external");
-            self.require(!external.endpoints.is_empty(), "etcd.external.endpoints", "missing");
+            self.require(!external.endpoints.0.is_empty(), "etcd.external.endpoints", "missing");
             self.require(
                 external.cert_file.is_some() == external.key_file.is_some(),
                 "etcd.external",

@@ -107,7 +107,7 @@ fn api_server(spec: &Spec, flags: &mut Flags) {
         flags.set("authorization-mode", "Node,RBAC");
     }
     if let Some(etcd) = &cluster.etcd.external {
-        flags.set("etcd-servers", etcd.endpoints.iter().map(|url| &**url).collect::<Vec<_>>().join(","));
+        flags.set("etcd-servers", etcd.endpoints.0.iter().map(|url| &**url).collect::<Vec<_>>().join(","));
         for (name, file) in
             [("etcd-cafile", &etcd.ca_file), ("etcd-certfile", &etcd.cert_file), ("etcd-keyfile", &etcd.key_file)]
         {

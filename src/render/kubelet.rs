@@ -48,8 +48,8 @@ pub fn flags_file(spec: &Spec) -> String {
         flags.set("register-with-taints", taints.iter().map(ToString::to_string).collect::<Vec<_>>().join(","));
     }
     // systemd splits the variable at spaces, but not inside quotes.
-    let quote = |word: String| if word.contains(' ') { format!("'{word}'") } else { word };
-    let words: Vec<_> = flags.with(&spec.init().node.kubelet_args).into_iter().map(quote).collect();
+    let quote = |word: &str| if word.contains(' ') { format!("'{word}'") } else { word.to_owned() };
+    let words: Vec<_> = flags.with(&spec.init().node.kubelet_args).iter().map(|word| quote(word.trim_end())).collect();
     format!("{FLAGS_VARIABLE}=\"{}\"\n", words.join(" "))
 }
 

@@ -45,10 +45,13 @@ fn external_etcd_folders(spec: &Spec) -> Vec<&Path> {
 
 fn volumes(spec: &Spec, component: Component) -> BTreeMap<String, Volume> {
     let layout = &spec.layout;
+    // kubeadm mounts the folder as it was spelt, and another spelling would be another pod.
+    let as_given = spec.cluster().certificates_dir.to_string();
+    let certificates = &if spec.sandbox.is_some() { layout.certificates.display().to_string() } else { as_given };
     let mut volumes = BTreeMap::new();
     let mut add = |name: &str, volume| drop(volumes.insert(name.to_owned(), volume));
     if matches!(component, Component::ApiServer | Component::ControllerManager) {
-        add("k8s-certs", Volume::folder(&layout.certificates));
+        add("k8s-certs", Volume::folder(certificates));
         add("ca-certs", Volume::folder(SYSTEM_TRUST));
         for folder in &spec.machine.trust_folders {
             add(&folder[1..].replace('/', "-"), Volume::folder(folder));
@@ -62,7 +65,7 @@ fn volumes(spec: &Spec, component: Component) -> BTreeMap<String, Volume> {
     }
     match component {
         Component::Etcd => {
-            add("etcd-certs", Volume::folder(layout.certificates.join("etcd")).writable());
+            add("etcd-certs", Volume::folder(format!("{certificates}/etcd")).writable());
             add("etcd-data", Volume::folder(layout.etcd_data.clone().unwrap_or_default()).writable());
         }
         Component::ApiServer => {

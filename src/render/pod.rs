@@ -15,22 +15,11 @@ pub const ETCD_URLS_ANNOTATION: &str = "kubeadm.kubernetes.io/etcd.advertise-cli
 
 /// The user's variables by name, over the proxy variables of the machine, if one is given.
 pub(super) fn environment(proxied: Option<&Spec>, extra: &[EnvVar]) -> Vec<Value> {
-    let defaulted = |env: &EnvVar| {
-        let mut env = json!(env);
-        if let Some(field) = env.pointer_mut("/valueFrom/fieldRef").and_then(Value::as_object_mut) {
-            field.entry("apiVersion").or_insert("v1".into());
-        }
-        env
-    };
     let proxies = proxied
         .into_iter()
         .flat_map(|spec| &spec.machine.proxy_variables)
         .map(|(name, value)| (name, json!({"name": name, "value": value})));
-    proxies
-        .chain(extra.iter().map(|env| (&env.name, defaulted(env))))
-        .collect::<BTreeMap<_, _>>()
-        .into_values()
-        .collect()
+    proxies.chain(extra.iter().map(|env| (&env.name, json!(env)))).collect::<BTreeMap<_, _>>().into_values().collect()
 }
 
 struct ProbeTarget {

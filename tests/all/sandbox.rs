@@ -147,7 +147,10 @@ fn an_edit_to_the_clusters_configuration_outlives_a_lost_admin_conf_and_a_stoppe
 #[test]
 fn a_sandbox_that_was_deleted_while_it_ran_can_still_be_reset() {
     let sandbox = Sandbox::running();
-    sandbox.sh("rm -r $K; mkdir -p $K/state/flexvolume; bootstrap reset --force").ok();
+    // The controller manager makes its plugin folder again, which can be quick enough to make `rm` fail.
+    sandbox
+        .sh("rm -r $K || test ! -e $K/state/sandbox-ports.json; mkdir -p $K/state/flexvolume; bootstrap reset --force")
+        .ok();
     assert_eq!(sandbox.sh(&sandbox.survey()).ok(), "");
 }
 

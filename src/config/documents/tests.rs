@@ -146,6 +146,19 @@ fn a_no_break_space_or_a_wrong_keyword_is_named() {
 }
 
 #[test]
+fn kubelet_settings_of_the_wrong_type_are_listed_in_line_order() {
+    let settings = "reservedMemory: [{limits: {memory: 1GB}}]\nmaxPods: 1.5\nregisterWithTaints: ['a=b:NoSchedule']\nlogging: {flushFrequency: 5x}";
+    let error = read(&format!(
+        "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\ncgroupDriver: x\n{settings}"
+    ))
+    .unwrap_err();
+    assert_eq!(
+        error.message.lines().skip(1).map(|line| &line[2..5]).collect::<Vec<_>>(),
+        ["f:3", "f:4", "f:5", "f:6", "f:7"]
+    );
+}
+
+#[test]
 fn an_empty_list_of_taints_differs_from_none() {
     let taints = |typed| read(&format!("{INIT}nodeRegistration:\n  taints: {typed}\n")).unwrap().0.init.node.taints;
     assert_eq!((taints("[]"), taints("null")), (Some(vec![]), None));

@@ -5,10 +5,13 @@
 
 use std::collections::BTreeMap;
 
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use super::duration::GoDuration;
-use super::field::{Field, Reader};
+use super::field::{Field, Reader, record};
+use super::node::Taint;
+use super::quantity::Quantity;
 use super::tree::{Content, Node};
 
 #[derive(Clone, Copy)]
@@ -21,10 +24,21 @@ fn typed<T: Field>(node: &Node, reader: &mut Reader) -> Option<Value> {
     T::read(node, reader).filter(|value| !value.is_unset()).map(|value| serde_json::json!(value))
 }
 
-fn number(node: &Node, reader: &mut Reader) -> Option<Value> {
-    let quoted = |text: &str| text.trim().parse().map(Value::Number).map_err(|_| format!("{text:?} is not a number"));
-    Some(node.to_value()).filter(Value::is_number).or_else(|| reader.parse(node, quoted))
+/// A number, quoted or not, that fits `T`.
+fn number<T: DeserializeOwned>(node: &Node, reader: &mut Reader, expected: &str) -> Option<Value> {
+    reader.parse(node, |text| {
+        let number =
+            Some(node.to_value()).filter(Value::is_number).or_else(|| text.trim().parse().ok().map(Value::Number));
+        number
+            .filter(|number| serde_json::from_value::<T>(number.clone()).is_ok())
+            .ok_or_else(|| format!("{text:?} is not {expected}"))
+    })
 }
+
+record!(Reservation {
+    "numaNode" => node: Value,
+    "limits" => limits: BTreeMap<String, Quantity>,
+});
 
 impl Table {
     /// Every field with its type.
@@ -54,7 +68,15 @@ impl Table {
                 Some("duration") => typed::<GoDuration>(node, reader),
                 Some("flag") => typed::<bool>(node, reader),
                 Some("bool") => typed::<Option<bool>>(node, reader),
-                Some("number") => number(node, reader),
+                Some("number") => number::<i32>(node, reader, "a number that is whole and fits 32 bits"),
+                Some("long") => number::<i64>(node, reader, "a whole number"),
+                Some("fraction") => number::<f64>(node, reader, "a number"),
+                Some("interval") if !node.to_value().is_number() => typed::<GoDuration>(node, reader),
+                Some("quantity") => typed::<Quantity>(node, reader),
+                Some("taints") => typed::<Vec<Taint>>(node, reader),
+                Some("reservations") => typed::<Vec<Reservation>>(node, reader),
+                // An empty list of these differs from none, which gets the cluster's DNS address.
+                Some("texts") if key == "clusterDNS" => typed::<Option<Vec<String>>>(node, reader),
                 Some("texts") => typed::<Vec<String>>(node, reader),
                 Some("map") => typed::<BTreeMap<String, String>>(node, reader),
                 Some("gates") => typed::<BTreeMap<String, bool>>(node, reader),

@@ -122,7 +122,12 @@ pub async fn spec(request: &Request, warn: &dyn Fn(String)) -> Result<(Spec, Vec
     let stored = stored?;
     let (mut documents, inherits) = wish(request, file, &stored)?;
 
-    let mut place = Place::ControlPlane;
+    let needs_no_address = match request.only.as_deref() {
+        Some("user") => documents.is_set(Kind::Cluster, "controlPlaneEndpoint"),
+        Some(phase) => phase.starts_with("certs/") && ["ca", "sa", "-client"].iter().any(|end| phase.ends_with(end)),
+        None => false,
+    };
+    let mut place = if needs_no_address { Place::Unadvertised } else { Place::ControlPlane };
     if let Some((root, ports)) = root.zip(ports) {
         let (installed, etcd_version) =
             sandbox_versions(documents.text(Kind::Cluster, "etcd.external.endpoints.0").is_none()).await?;

@@ -237,7 +237,7 @@ pub async fn spec(request: &Request, control_plane: bool, warn: &dyn Fn(String))
     let (shared, _) = cluster_documents(&api, config.timeouts.api_call.0).await?.configuration()?;
 
     let control_plane = config.control_plane.is_some();
-    let place = if control_plane { Place::ControlPlane } else { Place::Worker };
+    let place = if control_plane { Place::ControlPlane } else { Place::Unadvertised };
     let mut spec = complete(Configuration { init: config.node_settings(), ..shared }, request, place, warn)?;
     let kubeconfig = Kubeconfig { cluster_name: spec.cluster().name.clone(), ..given };
     let join = JoinSpec { control_plane, ca_path: PathBuf::from(&*config.ca_path), kubeconfig };

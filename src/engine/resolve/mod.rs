@@ -94,7 +94,7 @@ pub async fn images(request: &Request, mut documents: Documents, warn: &dyn Fn(S
     warnings.into_iter().for_each(warn);
     // The command asks for a pull, whatever the node's policy is.
     (config.init.patches, config.init.node.pull_policy) = (None, PullPolicy::Always);
-    complete(config, request, Place::Worker, warn)
+    complete(config, request, Place::Unadvertised, warn)
 }
 
 pub async fn settle_installed_version(documents: &mut Documents, warn: &dyn Fn(String)) {
@@ -162,8 +162,8 @@ fn detect_address(given: Option<IpAddr>, cluster: &ClusterConfig) -> Result<IpAd
 
 enum Place {
     ControlPlane,
-    /// It advertises nothing, and may have no default route to detect an address by.
-    Worker,
+    /// A worker, or any machine on which nothing is written that holds its address. It needs no default route.
+    Unadvertised,
     Sandbox(SandboxSpec, Ports),
 }
 
@@ -188,7 +188,7 @@ fn complete(mut config: Configuration, request: &Request, place: Place, warn: &d
             init.api.address = Some(Ipv4Addr::LOCALHOST.into());
             (Some(sandbox), ports)
         }
-        Place::ControlPlane | Place::Worker => {
+        Place::ControlPlane | Place::Unadvertised => {
             init.node.cri_socket = Some(init.node.cri_socket.clone().map_or_else(machine::cri_socket, Ok)?);
             if matches!(place, Place::ControlPlane) {
                 (init.api.address, init.api.port) = (Some(detect_address(init.api.address, cluster)?), Some(bind_port));

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use futures::future::try_join_all;
 
-use super::{authorities, kubeconfigs};
+use super::{authorities, kubeconfigs, settings};
 use crate::config::kubeconfig::{Kubeconfig, Material, embedded};
 use crate::engine::{Context, File};
 use crate::error::{Code, Error, Result};
@@ -50,6 +50,7 @@ async fn for_account(cx: &Context, account: &Account) -> Result<()> {
 }
 
 pub async fn generate(cx: &Context) -> Result<()> {
+    settings::mark_sandbox(cx).await?;
     let leaves =
         try_join_all(LEAVES.iter().filter(|leaf| leaf.signer.is_needed(cx.spec())).map(|leaf| for_leaf(cx, leaf)));
     tokio::try_join!(leaves, try_join_all(ACCOUNTS.iter().map(|account| for_account(cx, account)))).map(drop)

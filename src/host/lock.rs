@@ -44,6 +44,8 @@ impl Lock {
             return Ok(Self { _held: None });
         }
         let failed = |error| Error::file("lock", NODE_LOCK.as_ref(), &error);
+        // Another root may have no /run.
+        super::files::make_folder("/run".as_ref(), 0o755).map_err(failed)?;
         let file = File::options().append(true).create(true).mode(0o600).open(NODE_LOCK).map_err(failed)?;
         match file.try_lock() {
             Ok(()) => Ok(Self { _held: Some(file.into()) }),

@@ -31,7 +31,10 @@ pub fn root(given: &Path) -> Result<PathBuf> {
 /// Everything in the folder that belongs to the sandbox, with the entry that marks it as one last.
 pub fn entries(root: &Path) -> Result<Vec<PathBuf>> {
     let layout = Layout::standard(Some(root));
-    let kubeconfigs = ACCOUNTS.iter().map(|account| layout.kubeconfig(account.name));
+    let kubeconfigs = ACCOUNTS
+        .iter()
+        .map(|account| layout.kubeconfig(account.name))
+        .flat_map(|path| [path.with_added_extension("csr"), path]);
     let folders = [layout.manifests.clone(), layout.certificates.clone(), root.join(LOGS), layout.state.clone()];
     let ours: Vec<_> = kubeconfigs.chain(layout.etcd_data.clone()).chain(folders).collect();
     let mut found = files::list(root)?;

@@ -1,6 +1,6 @@
 //! Other people's CAs, and certificates for other users.
 
-use crate::support::{Machine, Sandbox, assert_converged};
+use crate::support::{Machine, Sandbox, assert_converged, changes, predicted};
 
 #[test]
 fn an_intermediate_with_repeated_names_and_an_old_key_format_signs_a_working_cluster() {
@@ -20,6 +20,19 @@ fn an_intermediate_with_repeated_names_and_an_old_key_format_signs_a_working_clu
             spec: {request: $request, signerName: kubernetes.io/kube-apiserver-client, usages: [client auth]}}" | sed '1i ---' | kubectl create -f -
         kubectl certificate approve ada; kubectl wait csr/ada --for jsonpath={.status.certificate} --timeout 60s"#).ok();
     assert_converged(&sandbox, "init");
+}
+
+#[test]
+fn requests_are_valid_and_follow_the_configuration_with_the_same_keys() {
+    let sandbox = Sandbox::new();
+    sandbox.sh("bootstrap certs generate-csr; for request in $(find $K -name '*.csr'); do openssl req -verify -noout -in $request; done").ok();
+    sandbox.write("c", "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\napiServer: {certSANs: [more]}");
+    assert_eq!(
+        changes(&predicted(&sandbox, "certs generate-csr --config c")),
+        [format!("updated {}", sandbox.path("pki/apiserver.csr"))]
+    );
+    assert!(sandbox.sh("openssl req -noout -text -in $K/pki/apiserver.csr").ok().contains("DNS:more"));
+    sandbox.sh("bootstrap reset --force; test ! -e $K").ok();
 }
 
 #[test]

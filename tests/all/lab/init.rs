@@ -110,6 +110,20 @@ fn images_are_pulled_from_a_registry() {
     let pulled = changes(&predicted(&cp1, words));
     assert_eq!((pulled.len(), pulled[0].as_str()), (7, "pulled 127.0.0.1:5000/coredns:v1.12.1"));
     assert_converged(&cp1, words);
+
+    cp1.sh("ctr -n k8s.io images remove 127.0.0.1:5000/etcd:3.6.5-0").ok();
+    let report = predicted(&cp1, "config images pull --image-repository 127.0.0.1:5000");
+    assert_eq!(changes(&report), ["pulled 127.0.0.1:5000/etcd:3.6.5-0"]);
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn with_rootfs_everything_happens_under_that_root() {
+    let lab = Lab::new();
+    let [cp1] = lab.up(["cp1"]);
+    let script =
+        "mkdir root; bootstrap --rootfs root init phase certs ca >&2; test ! -e $K; find root/etc -type f | sort";
+    assert_eq!(cp1.sh(script).ok(), "root/etc/kubernetes/pki/ca.crt\nroot/etc/kubernetes/pki/ca.key\n");
 }
 
 #[test]

@@ -245,8 +245,16 @@ pub async fn spec(request: &Request, control_plane: bool, warn: &dyn Fn(String))
     let holder = own
         .and_then(|own| Certificate::from_pem(embedded(&own.certificate)).ok())
         .map(|certificate| certificate.profile().common_name);
-    if holder != Some(format!("system:node:{}", spec.registered_name())) {
-        check_name_is_free(&api, &spec.registered_name()).await?;
+    match holder.as_deref().map(|holder| holder.trim_start_matches("system:node:")) {
+        None => check_name_is_free(&api, &spec.registered_name()).await?,
+        Some(old) if old == spec.node_name || old == spec.registered_name() => {}
+        Some(old) => {
+            let why = format!(
+                "the node's name cannot change from {old} to {}: its credential is for that name",
+                spec.node_name
+            );
+            return Err(Error::new(Code::UnsafeChange, why).hint("to rename the node, run `bootstrap reset` first"));
+        }
     }
     if stored.has_cluster {
         let (mut running, _) = stored.documents.configuration()?;

@@ -87,6 +87,7 @@ impl Generator {
                     "duration" => json!(["90s", "1.5h", "0s", "250ms"]),
                     "flag" | "bool" => json!([true, false]),
                     "number" => json!([1, 70]),
+                    "text" if path == "cgroupDriver" => json!(["systemd", "cgroupfs"]),
                     "text" => json!(["on", "1.10", "/a b"]),
                     "texts" => json!([[], ["y", "n"]]),
                     "map" => json!([{}, {"memory.available": "10%"}]),

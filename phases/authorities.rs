@@ -15,7 +15,7 @@ use crate::render::pod;
 const RESTORE: &str =
     "restore it from a backup or from another control plane, or reset the node to start a new cluster";
 
-fn damaged(path: &Path) -> impl Fn(String) -> Error {
+pub fn damaged(path: &Path) -> impl Fn(String) -> Error {
     move |why| Error::new(Code::KeyMaterial, format!("{} is unusable: {why}", path.display())).hint(RESTORE)
 }
 

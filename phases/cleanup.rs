@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
+use crate::config::hardening::HardeningFile;
 use crate::config::{Component, Layout, UnmountFlag};
 use crate::engine::resolve::reset::ResetSpec;
 use crate::engine::{Action, Context};
@@ -47,7 +48,7 @@ pub fn check_mounts(cx: &Cx) -> Result<()> {
 async fn remove_pods(cx: &Cx) -> Result<()> {
     let Some(runtime) = cx.supervisor().runtime() else { return Ok(()) };
     let hint = "no file has been deleted; mend the runtime, or pass --ignore-preflight-errors=CRI";
-    let tolerated = super::preflight::ignores(&cx.spec().config.ignored_checks, "CRI")
+    let tolerated = crate::config::ignores(&cx.spec().config.ignored_checks, "CRI")
         || !cx.exists(&cx.layout().kubelet.join("pods"));
     let list =
         async || runtime.pods().await.or_else(|error| if tolerated { Ok(Vec::new()) } else { Err(error.hint(hint)) });
@@ -149,7 +150,12 @@ async fn delete_certificates(cx: &Cx) -> Result<()> {
         let pairs = stems.flat_map(|stem| [layout.certificate(stem), layout.key(stem)]);
         remove_with_leftovers(
             cx,
-            pairs.chain([layout.service_account_public_key(), layout.certificate_key(), layout.lone_ca_certificate()]),
+            pairs.chain([
+                layout.service_account_public_key(),
+                layout.certificate_key(),
+                layout.lone_ca_certificate(),
+                HardeningFile::Encryption.path(layout),
+            ]),
         )
         .await?;
     }
@@ -159,7 +165,7 @@ async fn delete_certificates(cx: &Cx) -> Result<()> {
 fn left_behind(cx: &Cx, was_a_node: bool) -> Result<Vec<String>> {
     let (layout, config) = (cx.layout(), &cx.spec().config);
     let holds_files = |folder: &&Path| files::list(folder).is_ok_and(|entries| !entries.is_empty());
-    let folders = [Path::new("/etc/cni/net.d"), Path::new(TMP)]
+    let folders = [Path::new("/etc/cni/net.d"), Path::new(TMP), &layout.audit_logs]
         .into_iter()
         .filter(|folder| !(config.cleans_tmp && *folder == Path::new(TMP)));
     let mut left: Vec<_> = folders.filter(holds_files).map(|folder| folder.display().to_string()).collect();
@@ -196,6 +202,7 @@ pub async fn delete_files(cx: &Cx) -> Result<()> {
         ACCOUNTS.iter().map(|account| account.name).chain(["bootstrap-kubelet"]).map(|name| layout.kubeconfig(name)),
     )
     .await?;
+    remove_with_leftovers(cx, HardeningFile::ALL.map(|file| layout.policies().join(file.name()))).await?;
     if cx.spec().config.cleans_tmp {
         cx.empty(Path::new(TMP)).await?;
     }

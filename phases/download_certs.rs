@@ -12,10 +12,9 @@ use crate::render::{SYSTEM, secret_entry};
 
 const UPLOAD: &str = "run `bootstrap init phase upload-certs --upload-certs` on a control plane, and pass the key that it prints with --certificate-key";
 
-/// The shared files that this node lacks. A CA's key may stay away, and sa.pub can be made from sa.key.
+/// The shared files that this node lacks and cannot do without.
 fn missing(cx: &Context) -> Vec<PathBuf> {
-    let required =
-        sealed::shared_files(cx.spec()).into_iter().filter(|(name, _)| !name.ends_with("ca.key") && name != "sa.pub");
+    let required = sealed::shared_files(cx.spec()).into_iter().filter(|(name, _)| !sealed::is_optional(name));
     required.map(|(_, path)| path).filter(|path| !cx.exists(path)).collect()
 }
 

@@ -1,8 +1,8 @@
 //! The phases of `init`.
 
 use super::{
-    addons, authorities, bootstrap_token, certificates, kubeconfigs, kubelet, node, preflight, settings, static_pods,
-    upload_certs, wait,
+    addons, authorities, bootstrap_token, certificates, hardening, kubeconfigs, kubelet, manifests, node, preflight,
+    settings, static_pods, upload_certs, wait,
 };
 use crate::config::Component;
 use crate::engine::{Phase, Selection};
@@ -15,8 +15,16 @@ const API_SERVER: [&str; 1] = ["wait-control-plane/apiserver"];
 const ADMIN_BINDING: &str = "wait-control-plane/admin-binding";
 
 /// The phases that write to the cluster what its stored configuration says.
-const WRITERS: [&str; 6] =
-    ["upload-config", "upload-certs", "mark-control-plane", "bootstrap-token", "addon", "show-join-command"];
+const WRITERS: [&str; 8] = [
+    "upload-config",
+    "encrypt-secrets",
+    "manifests",
+    "upload-certs",
+    "mark-control-plane",
+    "bootstrap-token",
+    "addon",
+    "show-join-command",
+];
 
 /// For a run that could not ask the cluster for its configuration: the phases that bring the API server
 /// back so that it can, or nothing if the run writes nothing to the cluster anyway.
@@ -88,7 +96,8 @@ pub fn phases() -> Vec<Phase> {
     let first = [
         Phase::new("preflight", "Check the machine and pull the images", preflight::run),
         Phase::new("sandbox", "", settings::mark_sandbox).after(["preflight"]).implied(),
-        Phase::new("settings", "", settings::store).after(["sandbox"]).unless(settings::check),
+        Phase::new("control-plane/hardening", "", hardening::ensure_files).after(["sandbox"]).unless(hardening::check),
+        Phase::new("settings", "", settings::store).after(["control-plane/hardening"]).unless(settings::check),
     ];
     let rest = [
         Phase::group("etcd", "Set up etcd"),
@@ -96,7 +105,9 @@ pub fn phases() -> Vec<Phase> {
             .after(["certs/etcd-server", "certs/etcd-peer"])
             .unless(static_pods::check_etcd_data),
         Phase::group("control-plane", "Write the control plane's static pods"),
-        manifest("control-plane/apiserver", Component::ApiServer).after(["certs", "etcd"]),
+        manifest("control-plane/apiserver", Component::ApiServer)
+            .after(["certs", "etcd"])
+            .unless(preflight::security::check),
         // Started any earlier, these two are refused their leases and sit out a back-off.
         manifest("control-plane/controller-manager", Component::ControllerManager)
             .after(["kubeconfig/controller-manager"])
@@ -154,12 +165,23 @@ pub fn phases() -> Vec<Phase> {
             .after(API_SERVER)
             .unless(addons::check_kube_proxy)
             .on_nodes_only(),
+        Phase::new("encrypt-secrets", "", hardening::encrypt_old_secrets).after(["upload-config"]),
+        Phase::new("manifests", "With --manifests, apply them", manifests::apply)
+            .after([
+                "upload-config",
+                "upload-certs",
+                "mark-control-plane",
+                "bootstrap-token",
+                "kubelet-finalize",
+                "addon",
+            ])
+            .unless(manifests::check),
         Phase::new(
             "show-join-command",
             "Print the command by which other nodes join",
             bootstrap_token::show_join_command,
         )
-        .after(["upload-config", "upload-certs", "mark-control-plane", "bootstrap-token", "kubelet-finalize", "addon"])
+        .after(["manifests"])
         .on_nodes_only(),
     ];
     first.into_iter().chain(certs()).chain(kubeconfig()).chain(rest).collect()

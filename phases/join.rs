@@ -3,8 +3,8 @@
 use futures::future::try_join_all;
 
 use super::{
-    authorities, certificates, download_certs, enrolment, etcd_join, kubeconfigs, kubelet, node, preflight, settings,
-    static_pods, wait,
+    authorities, certificates, download_certs, enrolment, etcd_join, hardening, kubeconfigs, kubelet, node, preflight,
+    settings, static_pods, wait,
 };
 use crate::config::Component;
 use crate::engine::{Context, Phase};
@@ -46,11 +46,16 @@ fn check_endpoint(cx: &Context) -> Result<()> {
 
 fn check_certificates(cx: &Context) -> Result<()> {
     let cas = AUTHORITIES.iter().filter(|ca| ca.is_needed(cx.spec())).map(|ca| authorities::find(cx, ca).map(drop));
-    Error::all(cas.chain(LEAVES.iter().map(|leaf| certificates::check(cx, leaf))).filter_map(Result::err))
+    Error::all(
+        cas.chain([hardening::check(cx)])
+            .chain(LEAVES.iter().map(|leaf| certificates::check(cx, leaf)))
+            .filter_map(Result::err),
+    )
 }
 
 async fn issue_certificates(cx: &Context) -> Result<()> {
     download_certs::require_shared_files(cx)?;
+    hardening::ensure_files(cx).await?;
     try_join_all(
         LEAVES.iter().filter(|leaf| leaf.signer.is_needed(cx.spec())).map(|leaf| certificates::ensure(cx, leaf)),
     )
@@ -104,6 +109,7 @@ pub fn phases() -> Vec<Phase> {
             write_manifests,
             check_manifests,
         )
+        .unless(preflight::security::check)
         .after(["etcd-join", "control-plane-join/etcd"]),
         for_control_planes(
             "check-etcd",

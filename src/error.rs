@@ -8,11 +8,15 @@ use serde::Serialize;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// How many problems one message lists.
+pub const SHOWN: usize = 50;
+
 /// The kind of a failure. The names are printed in JSON, so programs depend on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Code {
     Usage,
     InvalidConfig,
+    InvalidManifest,
     UnsafeChange,
     FileEdited,
     PreflightFailed,
@@ -27,6 +31,11 @@ pub enum Code {
     Timeout,
     ApiFailed,
     AdminBindingRevoked,
+    MissingRole,
+    MissingRight,
+    ImmutableField,
+    NamespaceTerminating,
+    ObjectFailed,
     DiscoveryFailed,
     EndpointUnreachable,
     TokenRefused,
@@ -41,7 +50,7 @@ pub enum Code {
     Aborted,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Error {
     pub code: Code,
     pub message: String,
@@ -101,10 +110,12 @@ impl Error {
         if errors.len() < 2 {
             return errors.pop().map_or(Ok(()), Err);
         }
-        let mut hints: Vec<_> = errors.iter().filter_map(|error| error.hint.as_deref()).collect();
-        hints.dedup();
-        let list: String = errors.iter().map(|error| format!("\n- {}", error.message)).collect();
-        let combined = Self::new(errors[0].code, format!("{} problems:{list}", errors.len()));
+        let shown = &errors[..errors.len().min(SHOWN)];
+        let mut hints: Vec<_> = shown.iter().filter_map(|error| error.hint.as_deref()).collect();
+        hints.retain(|hint| seen.insert((*hint).to_owned()));
+        let list: String = shown.iter().map(|error| format!("\n- {}", error.message)).collect();
+        let more = if errors.len() > SHOWN { format!("\n- and {} more", errors.len() - SHOWN) } else { String::new() };
+        let combined = Self::new(errors[0].code, format!("{} problems:{list}{more}", errors.len()));
         Err(if hints.is_empty() { combined } else { combined.hint(hints.join("\n")) })
     }
 }

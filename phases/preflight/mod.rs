@@ -6,7 +6,9 @@ mod machine;
 mod network;
 mod ports;
 mod runtime;
+pub mod security;
 
+use crate::config::ignores;
 use crate::engine::{Context, Effects};
 use crate::error::{Code, Error, Result};
 
@@ -25,10 +27,6 @@ impl Finding {
     fn warning(check: impl ToString, text: impl ToString) -> Self {
         Self { is_fatal: false, ..Self::error(check, text) }
     }
-}
-
-pub fn ignores(ignored: &[String], check: &str) -> bool {
-    ignored.iter().any(|name| name.eq_ignore_ascii_case("all") || name.eq_ignore_ascii_case(check))
 }
 
 /// Warns of what is harmless or ignored, and fails with all the rest.

@@ -50,9 +50,6 @@ async fn context(session: &Session, given: Given<'_>, phase: &str) -> Result<Con
     let request =
         Request { only: Some(phase.to_owned()), ..init::request(session, given, &init::shared(&REQUEST_FLAGS))? };
     let (spec, _) = resolve::init::spec(&request, &|text| session.warn(text)).await?;
-    if spec.init().dry_run {
-        session.renderer.begin_dry_run();
-    }
     Ok(Context::of(spec, session.sink()).in_phase(phase))
 }
 
@@ -68,16 +65,12 @@ pub async fn certs(session: &Session, matches: &ArgMatches) -> Result<()> {
 
 pub async fn kubeconfig(session: &Session, matches: &ArgMatches) -> Result<()> {
     let given = Given(super::phases::chosen(matches).1);
-    let usage = |why| Error::new(Code::Usage, why);
+
     let name = given
         .text("client-name")
         .filter(|name| !name.is_empty())
-        .ok_or_else(|| usage("--client-name: it is empty".to_owned()))?;
-    let validity: Option<GoDuration> = given
-        .text("validity-period")
-        .map(str::parse)
-        .transpose()
-        .map_err(|why| usage(format!("--validity-period: {why}")))?;
+        .ok_or_else(|| Error::new(Code::Usage, "--client-name: it is empty"))?;
+    let validity: Option<GoDuration> = given.parsed("validity-period")?;
     let credential = match given.text("token") {
         Some(token) => users::Credential::Token(token),
         None => users::Credential::Certificate { groups: given.list("org").unwrap_or_default(), validity },

@@ -135,9 +135,6 @@ pub async fn run(session: &Session, matches: &ArgMatches) -> Result<()> {
         }
         "images/pull" => {
             let spec = images(session, given, stored).await?;
-            if spec.init().dry_run {
-                session.renderer.begin_dry_run();
-            }
             preflight::pull_images(&Context::of(spec, session.sink()).in_phase("config")).await?;
         }
         other => defaults(session, other.trim_start_matches("print/"), given, stored).await?,

@@ -33,9 +33,6 @@ pub async fn run(session: &Session, matches: &ArgMatches) -> Result<()> {
     let cx = Context::new(node, layout, Supervisor::Absent, dry_run, session.sink()).in_phase("etcd");
     if verb == "remove-member" {
         let _lock = Lock::take(session.sandbox.as_deref(), dry_run)?;
-        if dry_run {
-            session.renderer.begin_dry_run();
-        }
         return etcd_members::remove_named(&cx, given.text("NAME").unwrap_or_default(), given.switch("force")).await;
     }
     let members = etcd_members::list(&cx).await?;

@@ -18,6 +18,8 @@ pub enum Form {
     Path(&'static str),
     /// Separated by commas, or given several times.
     List(&'static str),
+    /// Given several times. A comma is part of the value.
+    Repeated(&'static str),
     /// A list of `KEY=VALUE`.
     Pairs,
 }
@@ -81,6 +83,7 @@ impl Flag {
             }
             Form::Text(value) | Form::Path(value) => arg.value_name(value),
             Form::List(value) => arg.value_name(value).action(ArgAction::Append).value_delimiter(','),
+            Form::Repeated(value) => arg.value_name(value).action(ArgAction::Append),
             Form::Pairs => arg.value_name("KEY=VALUE").action(ArgAction::Append).value_delimiter(','),
         }
     }
@@ -96,7 +99,7 @@ impl Flag {
             Form::Path(_) => {
                 given.text(self.name).map(|_| given.path(self.name).unwrap_or_default().to_string_lossy().into())
             }
-            Form::List(_) => given.list(self.name).map(Into::into),
+            Form::List(_) | Form::Repeated(_) => given.list(self.name).map(Into::into),
             Form::Pairs => given
                 .list(self.name)
                 .map(|items| items.into_iter().map(pair).collect::<Result<Map<_, _>>>())
@@ -115,6 +118,10 @@ impl<'a> Given<'a> {
         self.0.try_get_one(name).ok().flatten()
     }
 
+    pub fn choice(self, name: &str) -> Option<bool> {
+        self.get(name).copied()
+    }
+
     pub fn switch(self, name: &str) -> bool {
         self.get(name) == Some(&true)
     }
@@ -125,6 +132,10 @@ impl<'a> Given<'a> {
 
     pub fn text(self, name: &str) -> Option<&'a str> {
         self.get::<String>(name).map(String::as_str)
+    }
+
+    pub fn parsed<T: std::str::FromStr<Err = String>>(self, name: &str) -> Result<Option<T>> {
+        self.text(name).map(str::parse).transpose().map_err(|why| Error::new(Code::Usage, format!("--{name}: {why}")))
     }
 
     /// An absolute path. An empty value is no path.

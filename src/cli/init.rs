@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use clap::{ArgMatches, Command};
 
-use super::flags::Form::{List, Pairs, Path, Switch, Text};
+use super::flags::Form::{List, Pairs, Path, Repeated, Switch, Text};
 use super::flags::{Flag, Given};
 use super::{Session, phases};
 use crate::config::Kind::{Cluster, Init};
@@ -47,6 +47,8 @@ const FLAGS: &[Flag] = &[
         "Undo edits to manifests, kubelet settings and SANs, and accept a CA key or etcd data that has gone",
     )
     .also_for("certs etcd control-plane kubelet-start"),
+    Flag::new("hardened", Switch, "Encrypt Secrets, keep an audit log, and hold pods to the baseline standard")
+        .also_for("control-plane upload-config upload-certs"),
     Flag::new("ignore-preflight-errors", List("CHECKS"), "Checks whose errors are only warnings, or `all`")
         .sets(Init, "nodeRegistration.ignorePreflightErrors")
         .also_for("preflight"),
@@ -60,6 +62,8 @@ const FLAGS: &[Flag] = &[
     Flag::new("kubernetes-version", Text("VERSION"), "The version to run [default: the installed kubelet's]")
         .sets(Cluster, "kubernetesVersion")
         .also_for("certs kubeconfig control-plane addon"),
+    Flag::new("manifests", Repeated("DIR"), "Apply these manifests last, as `apply` does; may be repeated")
+        .also_for("manifests"),
     Flag::new("node-name", Text("NAME"), "This node's name [default: the host name]")
         .sets(Init, "nodeRegistration.name")
         .also_for("certs kubeconfig etcd kubelet-start mark-control-plane"),
@@ -115,6 +119,8 @@ pub fn request(session: &Session, given: Given, flags: &[Flag]) -> Result<Reques
         sandbox: session.sandbox.clone(),
 
         kubeconfig_dir: given.path("kubeconfig-dir"),
+        hardened: given.choice("hardened"),
+        manifests: given.list("manifests").into_iter().flatten().map(Into::into).collect(),
 
         options: RunOptions {
             upload_certs: given.switch("upload-certs"),
@@ -123,6 +129,7 @@ pub fn request(session: &Session, given: Given, flags: &[Flag]) -> Result<Reques
             print_manifest: given.switch("print-manifest"),
             force: given.switch("force"),
             kubeconfig: given.path("kubeconfig").filter(|path| *path != usual_kubeconfig),
+            ..RunOptions::default()
         },
         ..given.request(given.settings(flags)?)
     })
@@ -150,9 +157,9 @@ pub async fn run(session: &Session, matches: &ArgMatches) -> Result<()> {
     let _lock = Lock::take(request.sandbox.as_deref(), Given(matches).switch("dry-run"))?;
     let (mut spec, _ports) = resolve::init::spec(&request, &|text| session.warn(text)).await?;
     let selection = request.selection(&spec.init().skip_phases, &phases)?;
-    if spec.init().dry_run {
-        session.renderer.begin_dry_run();
-    } else if let Some(recovery) = crate::phases::init::recovery(&selection).filter(|_| spec.unconfirmed) {
+    if let Some(recovery) =
+        crate::phases::init::recovery(&selection).filter(|_| spec.unconfirmed && !spec.init().dry_run)
+    {
         // The warnings and skips of this pass come again in the next.
         let sink = session.sink();
         let changes_only = move |event| {

@@ -123,9 +123,6 @@ pub async fn run(session: &Session, matches: &ArgMatches) -> Result<()> {
     let role = if spec.is_worker() { "a worker" } else { "a control plane" };
     let advice =
         format!("This node has joined the cluster, as {role}. `kubectl get node {}` shows it.", spec.registered_name());
-    if dry_run {
-        session.renderer.begin_dry_run();
-    }
     engine::run(&Context::of(spec, session.sink()), &phases, &selection).await?;
     if !dry_run && phases.iter().any(|phase| phase.name == "kubelet-wait-bootstrap" && selection.includes(phase)) {
         session.renderer.advise(&advice);

@@ -1,6 +1,7 @@
 //! The command line, and the two renderings of what a command did.
 
 mod about;
+mod apply;
 mod certs;
 mod config;
 mod etcd;
@@ -35,9 +36,6 @@ use crate::host::{Supervisor, sandbox};
 trait Renderer {
     fn event(&self, event: Event);
 
-    /// Changes from here on are only planned.
-    fn begin_dry_run(&self);
-
     /// Scripts capture this command's answer, so nothing else may go to stdout.
     fn keep_stdout_for_answer(&self) {}
 
@@ -64,10 +62,18 @@ impl Session {
 
     /// For a command that acts on no node.
     fn context<S>(&self, spec: S, dry_run: bool, phase: &str) -> Context<S> {
-        if dry_run {
-            self.renderer.begin_dry_run();
-        }
         Context::new(spec, Layout::standard(None), Supervisor::Absent, dry_run, self.sink()).in_phase(phase)
+    }
+
+    /// The kubeconfig that `--kubeconfig` names, or else the one that kubectl would use, or else admin.conf.
+    fn kubeconfig_path(&self, given: flags::Given) -> PathBuf {
+        let listed = std::env::var_os("KUBECONFIG")
+            .into_iter()
+            .flat_map(|paths| std::env::split_paths(&paths).collect::<Vec<_>>());
+        let mut usual =
+            listed.chain(std::env::home_dir().map(|home| home.join(".kube/config"))).filter(|_| self.sandbox.is_none());
+        let found = given.path("kubeconfig").or_else(|| usual.find(|path| path.is_file()));
+        found.unwrap_or_else(|| Layout::standard(self.sandbox.as_deref()).kubeconfig("admin"))
     }
 
     fn warn(&self, text: String) {
@@ -102,6 +108,7 @@ fn command(name: &str) -> Command {
             init::command(),
             join::command(),
             reset::command(),
+            apply::command(),
             token::command(),
             config::command(),
             certs::certs_command(),
@@ -120,6 +127,7 @@ async fn dispatch(program: &'static str, matches: &ArgMatches, renderer: Rc<dyn 
     let session = Session { program, renderer, sandbox };
     match matches.subcommand() {
         Some(("init", matches)) => init::run(&session, matches).await,
+        Some(("apply", matches)) => apply::run(&session, matches).await,
         Some(("join", matches)) => join::run(&session, matches).await,
         Some(("token", matches)) => token::run(&session, matches).await,
         Some(("certs", matches)) => certs::certs(&session, matches).await,

@@ -82,9 +82,7 @@ pub async fn run(session: &Session, matches: &ArgMatches) -> Result<()> {
         ),
     };
     let (selection, dry_run) = (request.selection(&spec.config.skip_phases, &phases)?, spec.config.dry_run);
-    if dry_run {
-        session.renderer.begin_dry_run();
-    } else if !spec.config.force && selection.includes(&phases[0]) {
+    if !dry_run && !spec.config.force && selection.includes(&phases[0]) {
         confirm(question).await?;
     }
     let layout = spec.node.layout.clone();

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use super::Renderer;
 use super::format::Format;
-use crate::engine::{Change, Event, JoinCommand};
+use crate::engine::{Applied, Change, Event, JoinCommand};
 use crate::error::{Error, Result};
 
 #[derive(Default, Serialize)]
@@ -18,6 +18,8 @@ struct Document {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     dry_run: bool,
     changes: Vec<Change>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    objects: Vec<Applied>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     skipped: Vec<Value>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -41,6 +43,12 @@ struct Document {
     error: Option<Error>,
 }
 
+impl Document {
+    fn add(&mut self, change: Change) {
+        self.changes.push(Change { diff: change.diff.filter(|_| self.dry_run), ..change });
+    }
+}
+
 pub struct Structured {
     document: RefCell<Document>,
     format: Format,
@@ -58,9 +66,11 @@ impl Renderer for Structured {
     fn event(&self, event: Event) {
         let mut document = self.document.borrow_mut();
         match event {
-            Event::Changed(mut change) => {
-                change.diff = change.diff.filter(|_| document.dry_run);
-                document.changes.push(change);
+            Event::DryRun => document.dry_run = true,
+            Event::Changed(change) => document.add(change),
+            Event::Applied(mut applied) => {
+                applied.change.take().into_iter().for_each(|change| document.add(change));
+                document.objects.push(*applied);
             }
             Event::Skipped { phase, why } => document.skipped.push(json!({"phase": phase, "reason": why})),
             Event::Note { text, .. } => document.notes.push(text),
@@ -81,10 +91,6 @@ impl Renderer for Structured {
             Event::Joinable(command) => document.join = Some(command),
             Event::Began { .. } | Event::Ended { .. } | Event::Detail { .. } => {}
         }
-    }
-
-    fn begin_dry_run(&self) {
-        self.document.borrow_mut().dry_run = true;
     }
 
     /// A reader that has gone away is no reason to fail.

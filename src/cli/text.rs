@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::Renderer;
-use crate::engine::{Action, Change, Event, JoinCommand};
+use crate::engine::{Action, Applied, Change, Event, JoinCommand};
 use crate::error::{Error, Result};
 
 pub struct Text {
@@ -86,9 +86,23 @@ impl Text {
             &change.phase,
             &format!("{} {}{remarks}", if self.dry_run.get() { planned } else { done }, change.subject),
         );
-        if let Some(diff) =
-            change.diff.filter(|_| self.dry_run.get() || (self.verbose && change.action == Action::Updated))
-        {
+        self.diff(change.diff, change.action);
+    }
+
+    /// In kubectl's words.
+    fn applied(&self, Applied { phase, id, result, change, .. }: Applied) {
+        let remarks =
+            change.iter().flat_map(|change| [&*change.reason, if self.dry_run.get() { "dry run" } else { "" }]);
+        let remarks: String = remarks.filter(|text| !text.is_empty()).map(|text| format!(" ({text})")).collect();
+        self.line(&phase, &format!("{id} {}{remarks}", format!("{result:?}").to_lowercase()));
+        if let Some(change) = change {
+            self.changes.set(self.changes.get() + 1);
+            self.diff(change.diff, change.action);
+        }
+    }
+
+    fn diff(&self, diff: Option<String>, action: Action) {
+        if let Some(diff) = diff.filter(|_| self.dry_run.get() || (self.verbose && action == Action::Updated)) {
             self.out(&diff.lines().map(|line| format!("    {line}")).collect::<Vec<_>>().join("\n"));
         }
     }
@@ -136,7 +150,9 @@ impl Renderer for Text {
                 }
             }
             Event::Skipped { phase, why } => self.line(&phase, &format!("Skipped {phase}: {why}")),
+            Event::DryRun => self.dry_run.set(true),
             Event::Changed(change) => self.change(change),
+            Event::Applied(applied) => self.applied(*applied),
             Event::Note { phase, text } => self.line(&phase, &text),
             Event::Detail { phase, text } if self.verbose => self.err(&format!("[{phase}] {text}")),
             Event::Detail { .. } => {}
@@ -149,10 +165,6 @@ impl Renderer for Text {
             Event::CertificateKey(key) => self.line("upload-certs", &format!("Using certificate key:\n{key}")),
             Event::Joinable(command) => *self.join.borrow_mut() = Some(command),
         }
-    }
-
-    fn begin_dry_run(&self) {
-        self.dry_run.set(true);
     }
 
     fn keep_stdout_for_answer(&self) {

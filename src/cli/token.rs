@@ -1,7 +1,5 @@
 //! `token`.
 
-use std::path::PathBuf;
-
 use clap::{Arg, ArgMatches, Command};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
@@ -11,7 +9,7 @@ use super::flags::{Flag, Given};
 use super::{Session, table};
 use crate::config::Kind::Init;
 use crate::config::kubeconfig::{Kubeconfig, embedded};
-use crate::config::{InitConfig, Layout, Token};
+use crate::config::{InitConfig, Token};
 use crate::engine::resolve::{self, Setting};
 use crate::engine::{Context, Event, Objects};
 use crate::error::{Code, Error, Result};
@@ -62,19 +60,6 @@ pub fn command() -> Command {
                 .arg(Arg::new("TOKEN").help("A token, or just its id").required(true).num_args(1..)),
             Command::new("generate").about("Print a random token without creating it"),
         ])
-}
-
-fn kubeconfig_path(session: &Session, given: Given) -> PathBuf {
-    let listed =
-        std::env::var_os("KUBECONFIG").into_iter().flat_map(|paths| std::env::split_paths(&paths).collect::<Vec<_>>());
-    let usual = listed
-        .chain(std::env::home_dir().map(|home| home.join(".kube/config")))
-        .filter(|_| session.sandbox.is_none())
-        .find(|path| path.is_file());
-    given
-        .path("kubeconfig")
-        .or(usual)
-        .unwrap_or_else(|| Layout::standard(session.sandbox.as_deref()).kubeconfig("admin"))
 }
 
 fn wanted(session: &Session, given: Given) -> Result<InitConfig> {
@@ -189,7 +174,7 @@ pub async fn run(session: &Session, matches: &ArgMatches) -> Result<()> {
         "delete" => (InitConfig::default(), ids(matches)?),
         _ => Default::default(),
     };
-    let kubeconfig = resolve::read_kubeconfig(&kubeconfig_path(session, given))?;
+    let kubeconfig = resolve::read_kubeconfig(&session.kubeconfig_path(given))?;
 
     if verb == "create" {
         session.renderer.keep_stdout_for_answer();

@@ -1,7 +1,9 @@
 //! Requests to an API server. Each has a deadline, and each failure says whether a retry can help.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
@@ -15,7 +17,7 @@ use crate::retry::Patience;
 
 const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
 const LARGEST_ANSWER: usize = 64 << 20;
-const FIELD_MANAGER: &str = "bootstrap";
+pub(super) const FIELD_MANAGER: &str = "bootstrap";
 
 type Request = http::Request<Vec<u8>>;
 
@@ -41,8 +43,14 @@ impl ApiError {
         if let Self::Refused { retry_after, .. } = self { *retry_after } else { None }
     }
 
+    /// An apply with an unknown field, or a value of the wrong type, is answered as if the server were at fault.
+    pub fn is_about_shape(&self) -> bool {
+        self.is(|status| status.message.starts_with("failed to create typed patch object"))
+    }
+
     pub fn is_transient(&self) -> bool {
         match self {
+            _ if self.is_about_shape() => false,
             Self::Refused { status, retry_after } => retry_after.is_some() || status.code == 429 || status.code >= 500,
             Self::Unreachable(_) | Self::Unanswered(_) => true,
             Self::Impossible(_) => false,
@@ -86,6 +94,8 @@ pub struct Api {
     client: kube::Client,
     server: String,
     patience: Patience,
+    /// What the server has warned of, such as a deprecated version.
+    warnings: Arc<Mutex<BTreeSet<String>>>,
 }
 
 /// A failed health check lists every part; only the failing ones say something.
@@ -95,9 +105,38 @@ fn summary(body: &[u8]) -> String {
     lines.join("; ").chars().take(400).collect()
 }
 
+/// JSON that is also YAML. The server reads an apply as YAML, in which these characters are line breaks or
+/// not allowed unless they are escaped.
+fn as_yaml(body: &Value) -> Vec<u8> {
+    let is_special =
+        |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let escape = |part: &str| match part.chars().next_back().filter(|last| is_special(*last)) {
+        Some(last) => format!("{}\\u{:04x}", &part[..part.len() - last.len_utf8()], u32::from(last)),
+        None => part.to_owned(),
+    };
+    body.to_string().split_inclusive(is_special).map(escape).collect::<String>().into_bytes()
+}
+
 impl Api {
     pub fn new(client: kube::Client, server: &str) -> Self {
-        Self { client, server: server.trim_end_matches('/').to_owned(), patience: Patience::up_to(Duration::ZERO) }
+        Self {
+            client,
+            server: server.trim_end_matches('/').to_owned(),
+            patience: Patience::up_to(Duration::ZERO),
+            warnings: Arc::default(),
+        }
+    }
+
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
+    pub fn patience(&self) -> Duration {
+        self.patience.timeout
+    }
+
+    pub fn take_warnings(&self) -> BTreeSet<String> {
+        self.warnings.lock().map(|mut warnings| std::mem::take(&mut *warnings)).unwrap_or_default()
     }
 
     /// Makes the methods that return an [`Error`] retry transient failures for this long.
@@ -110,6 +149,14 @@ impl Api {
         let response =
             self.client.send(request.map(Into::into)).await.map_err(|error| ApiError::from_transport(&error))?;
         let (head, body) = response.into_parts();
+        if let Ok(mut warnings) = self.warnings.lock() {
+            let texts = head
+                .headers
+                .get_all(http::header::WARNING)
+                .iter()
+                .filter_map(|value| value.as_bytes().strip_prefix(b"299 - "));
+            warnings.extend(texts.filter_map(|quoted| serde_json::from_slice(quoted).ok()));
+        }
         let body = Limited::new(body, LARGEST_ANSWER)
             .collect()
             .await
@@ -143,6 +190,24 @@ impl Api {
         self.send(http::Request::get(path).body(Vec::new())).await
     }
 
+    /// One attempt at any request with a JSON answer. A patch is a server-side apply.
+    pub(super) async fn try_call(
+        &self,
+        method: http::Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<Value, ApiError> {
+        let format = if method == http::Method::PATCH { "application/apply-patch+yaml" } else { "application/json" };
+        let request = http::Request::builder().method(method).uri(path).header(http::header::CONTENT_TYPE, format);
+        self.json(request.body(body.map(as_yaml).unwrap_or_default())).await
+    }
+
+    /// Fails unless the server gives some answer within `timeout`.
+    pub async fn check_reachable(&self, timeout: Duration) -> Result<()> {
+        let attempt = async || absent_if(self.fetch("/version").await, |_| true).map(drop);
+        self.clone().patient_for(timeout).persist("reach the API server".to_owned(), attempt).await
+    }
+
     /// One attempt to create an object.
     pub async fn try_create(&self, object: &Value, dry_run: bool) -> Result<Value, ApiError> {
         let params = PostParams { dry_run, field_manager: Some(FIELD_MANAGER.to_owned()) };
@@ -167,27 +232,40 @@ impl Api {
         self.persist(format!("get {object}"), async || self.try_get(object).await).await
     }
 
-    /// The objects of `collection`'s kind and namespace that the parameters select.
+    /// What `pick` takes from each object of `collection`'s kind and namespace that the parameters select.
+    async fn gather<T>(&self, collection: &ObjectRef, params: ListParams, pick: impl Fn(Value) -> T) -> Result<Vec<T>> {
+        let (mut params, mut found) = (params, Vec::new());
+        loop {
+            let attempt = async || self.json(collection.collection().list(&params)).await;
+            let mut page = self.persist(format!("list {}s", collection.kind), attempt).await?;
+            found.extend(page["items"].as_array_mut().map(std::mem::take).into_iter().flatten().map(&pick));
+            match page["metadata"]["continue"].as_str().filter(|token| !token.is_empty()) {
+                Some(token) => params = params.continue_token(token),
+                None => return Ok(found),
+            }
+        }
+    }
+
     pub async fn list(&self, collection: &ObjectRef, params: &ListParams) -> Result<Vec<Value>> {
-        let attempt = async || self.json(collection.collection().list(params)).await;
-        let mut list = self.persist(format!("list {}s", collection.kind), attempt).await?;
-        Ok(list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default())
+        self.gather(collection, params.clone().limit(500), |object| object).await
     }
 
-    /// Server-side apply, taking over any field that another manager has set.
-    pub async fn apply(&self, object: &Value, dry_run: bool) -> Result<Value> {
-        let (id, params) =
-            (ObjectRef::of(object), PatchParams { dry_run, ..PatchParams::apply(FIELD_MANAGER).force() });
-        let attempt = async || self.json(id.collection().patch(&id.name, &params, &Patch::Apply(object))).await;
-        self.persist(format!("apply {id}"), attempt).await
+    /// The pages are short, since each object may be of the largest size.
+    pub async fn names(&self, collection: &ObjectRef) -> Result<Vec<ObjectRef>> {
+        let (api_version, kind) = (&collection.api_version, &collection.kind);
+        let name =
+            |object| ObjectRef { api_version: api_version.clone(), kind: kind.clone(), ..ObjectRef::of(&object) };
+        self.gather(collection, ListParams::default().limit(40), name).await
     }
 
-    /// A merge patch. Returns nothing if the patch names a resource version that is no longer the object's.
+    /// A merge patch. Returns nothing if the object has gone, or no longer has the version that the patch names.
     pub async fn patch(&self, object: &ObjectRef, patch: &Value, dry_run: bool) -> Result<Option<Value>> {
         let params = PatchParams { dry_run, field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
         let request = || object.collection().patch(&object.name, &params, &Patch::Merge(patch));
-        self.persist(format!("patch {object}"), async || absent_if(self.json(request()).await, Status::is_conflict))
-            .await
+        self.persist(format!("patch {object}"), async || {
+            absent_if(self.json(request()).await, |status| status.is_conflict() || status.is_not_found())
+        })
+        .await
     }
 
     /// Returns whether there was such an object.
@@ -198,6 +276,6 @@ impl Api {
     }
 }
 
-fn absent_if<T>(result: Result<T, ApiError>, test: fn(&Status) -> bool) -> Result<Option<T>, ApiError> {
+pub(super) fn absent_if<T>(result: Result<T, ApiError>, test: fn(&Status) -> bool) -> Result<Option<T>, ApiError> {
     result.map(Some).or_else(|error| if error.is(test) { Ok(None) } else { Err(error) })
 }

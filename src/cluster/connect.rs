@@ -50,7 +50,8 @@ fn with_v1_certificate(
     tls.client_auth_cert_resolver = std::sync::Arc::new(SingleCertAndKey::from(identity));
     let connector = hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1().build();
     let http = hyper_util::client::legacy::Client::builder(hyper_util::rt::TokioExecutor::new()).build(connector);
-    Ok(Api::new(kube::Client::new(config.base_uri_layer().layer(http), "default"), &config.cluster_url.to_string()))
+    let service = config.base_uri_layer().layer(config.extra_headers_layer()?.layer(http));
+    Ok(Api::new(kube::Client::new(service, "default"), &config.cluster_url.to_string()))
 }
 
 /// The proxy that Go programs would use for a URL.
@@ -85,19 +86,23 @@ impl Api {
         } else if config.accept_invalid_certs {
             config.root_cert = Some(Vec::new());
         }
+        let mut user = kubeconfig.user_extras.clone();
+        let credential = |user: serde_json::Map<_, _>| {
+            serde_json::from_value(user.into()).map_err(|_| "its user has a field of the wrong type")
+        };
         if let Some(chain) =
             Certificate::all_from_pem(embedded(&kubeconfig.certificate)).ok().filter(|chain| chain[0].is_v1())
         {
+            config.auth_info = credential(user)?;
             return with_v1_certificate(&config, &chain, &Key::from_pem(embedded(&kubeconfig.key))?)
                 .map_err(|error| root_cause(&*error));
         }
-        let mut user = kubeconfig.user_extras.clone();
         for (key, material) in
             [("client-certificate-data", &kubeconfig.certificate), ("client-key-data", &kubeconfig.key)]
         {
             user.extend(material.is_some().then(|| (key.to_owned(), json!(ByteString(embedded(material).to_vec())))));
         }
-        config.auth_info = serde_json::from_value(user.into()).map_err(|_| "its user has a field of the wrong type")?;
+        config.auth_info = credential(user)?;
         finish(config)
     }
 

@@ -49,7 +49,7 @@ impl State {
             return Reply::Object(json!({"status": {"allowed": true}}));
         };
         let path = format!("{path}/{name}");
-        if self.objects.contains_key(&path) {
+        if request.method == http::Method::POST && self.objects.contains_key(&path) {
             return Reply::Status(409, "AlreadyExists", 0);
         }
         if !request.uri.query().unwrap_or_default().contains("dryRun") {

@@ -2,12 +2,14 @@
 
 pub mod admin_binding;
 mod api;
+pub mod apply;
 mod connect;
 pub mod discovery;
 pub mod etcd;
 #[cfg(test)]
 pub mod fake;
 mod object;
+pub mod readiness;
 
 pub use api::{Api, ApiError};
 pub use connect::Route;

@@ -11,8 +11,8 @@ use super::kind::{Kind, identify, intended};
 use super::node::InitConfig;
 use super::tree::{Content, Node, Origin};
 use super::upgrade::UpgradeConfig;
-use super::{fields, passthrough, v1beta3, validate, yaml};
-use crate::error::{Code, Error, Result};
+use super::{fields, passthrough, security, v1beta3, validate, yaml};
+use crate::error::{Code, Error, Result, SHOWN};
 
 /// Documents that are well-formed YAML but whose fields have not been looked at.
 #[derive(Clone, Default)]
@@ -34,14 +34,11 @@ pub struct Configuration {
     pub kube_proxy: Value,
 }
 
-/// How many problems one message lists.
-const SHOWN: usize = 50;
-
 fn invalid(mut problems: Vec<String>) -> Result<()> {
     // Each starts with its place, which for a file is `NAME:LINE: `.
     problems.sort_by_cached_key(|problem| problem.split_once(": ")?.0.rsplit_once(':')?.1.parse::<u64>().ok());
-    let more = problems.len().checked_sub(SHOWN).filter(|more| *more > 0).map(|more| format!("and {more} more"));
-    Error::all(problems.into_iter().take(SHOWN).chain(more).map(|problem| Error::new(Code::InvalidConfig, problem)))
+
+    Error::all(problems.into_iter().map(|problem| Error::new(Code::InvalidConfig, problem)))
 }
 
 impl Documents {
@@ -208,6 +205,21 @@ impl Documents {
         self.conclude(configuration, findings, mistakes)
     }
 
+    /// Refuses the API server's security flags if it would not start with them. What a cluster runs with already
+    /// is not held to this, so it is no part of [`Self::configuration`].
+    pub fn check_security(&self, cluster: &ClusterConfig) -> Result<()> {
+        let (args, Ok(release)) = (&cluster.api_server.extra_args, cluster.release()) else { return Ok(()) };
+        let mut flags: Vec<_> = args.iter().map(|arg| (&*arg.name, arg.value.as_str())).collect();
+        if flags.iter().all(|(name, _)| *name != security::ENABLE_PLUGINS) {
+            flags.push((security::ENABLE_PLUGINS, security::USUAL_PLUGINS));
+        }
+        let blame = |(flag, why)| {
+            let index = flags.iter().position(|(name, _)| *name == flag).unwrap_or_default();
+            self.blame(Kind::Cluster, &format!("apiServer.extraArgs.{index}.value"), why)
+        };
+        invalid(security::mistakes(&flags, release).into_iter().map(blame).collect())
+    }
+
     /// Reads and checks what `join` uses. Only a single phase can do without a way to find the cluster.
     pub fn join(&self, needs_discovery: bool) -> Result<(JoinConfig, Vec<String>)> {
         let mut findings = self.findings();
@@ -229,6 +241,7 @@ impl Documents {
         let errors = [config.as_ref().err(), join.as_ref().err(), reset.as_ref().err(), upgrade.as_ref().err()];
         Error::all(errors.into_iter().flatten().cloned())?;
         let ((config, first), (join, second), (reset, third), (upgrade, fourth)) = (config?, join?, reset?, upgrade?);
+        self.check_security(&config.cluster)?;
         let document = |kind: Kind| match kind {
             Kind::Init => kind.document(&config.init),
             Kind::Cluster => kind.document(&config.cluster),

@@ -20,6 +20,8 @@ pub struct Kubeconfig {
     pub server: String,
     pub ca: Option<Material>,
     pub user_name: String,
+    /// The context's namespace.
+    pub namespace: Option<String>,
     pub certificate: Option<Material>,
     pub key: Option<Material>,
     /// The cluster's other fields, such as `tls-server-name`.
@@ -75,6 +77,7 @@ impl Kubeconfig {
             server: cluster_extras.remove("server").as_ref().map(text).ok_or("its cluster has no server")?,
             ca: take_material(&mut cluster_extras, "certificate-authority", folder)?,
             user_name: text(&user["name"]),
+            namespace: context.map(|context| text(&context["namespace"])).filter(|name| !name.is_empty()),
             certificate: take_material(&mut user_extras, "client-certificate", folder)?,
             key: take_material(&mut user_extras, "client-key", folder)?,
             cluster_extras,
@@ -101,6 +104,9 @@ impl Kubeconfig {
             let context = format!("{}@{}", self.user_name, self.cluster_name);
             file["contexts"] =
                 json!([{"name": context, "context": {"cluster": self.cluster_name, "user": self.user_name}}]);
+            if let Some(namespace) = &self.namespace {
+                file["contexts"][0]["context"]["namespace"] = json!(namespace);
+            }
             file["current-context"] = context.into();
             file["users"] = json!([{"name": self.user_name, "user": user}]);
         }
@@ -117,6 +123,12 @@ impl Kubeconfig {
             user_extras,
             ..self.clone()
         }
+    }
+
+    /// Makes requests in the name of another user, in place of any whom the file names.
+    pub fn impersonate(&mut self, user: &str, groups: &[String]) {
+        self.user_extras.retain(|key, _| !key.starts_with("as-"));
+        self.user_extras.extend([("as".to_owned(), json!(user)), ("as-groups".to_owned(), json!(groups))]);
     }
 
     pub fn has_credential(&self) -> bool {

@@ -13,6 +13,7 @@ pub struct Layout {
     pub kubelet: PathBuf,
     /// Where etcd keeps its data, if it runs here.
     pub etcd_data: Option<PathBuf>,
+    pub audit_logs: PathBuf,
     /// This program's own notes. On a node they are in the kubelet's folder, which `kubeadm reset` empties too.
     pub state: PathBuf,
 }
@@ -30,6 +31,8 @@ pub(super) fn tidy(path: &str) -> PathBuf {
 }
 
 impl Layout {
+    pub const POLICIES: &str = "hardening";
+
     pub fn new(cluster: &ClusterConfig, sandbox: Option<&Path>) -> Self {
         let local = cluster.etcd.local.as_ref();
         match sandbox {
@@ -39,6 +42,7 @@ impl Layout {
                 certificates: tidy(&cluster.certificates_dir),
                 kubelet: "/var/lib/kubelet".into(),
                 etcd_data: local.map(|etcd| PathBuf::from(&*etcd.data_dir)),
+                audit_logs: "/var/log/kubernetes/audit".into(),
                 state: "/var/lib/kubelet/bootstrap".into(),
             },
             Some(root) => Self {
@@ -47,6 +51,7 @@ impl Layout {
                 certificates: root.join("pki"),
                 kubelet: root.join("kubelet"),
                 etcd_data: local.map(|_| root.join("etcd")),
+                audit_logs: root.join("logs"),
                 state: root.join("state"),
             },
         }
@@ -87,6 +92,16 @@ impl Layout {
     /// The key of the uploaded certificates, kept beside the keys that it protects.
     pub fn certificate_key(&self) -> PathBuf {
         self.certificates.join("certificate-key")
+    }
+
+    /// Holds a hardened control plane's audit and admission policies.
+    pub fn policies(&self) -> PathBuf {
+        self.kubeconfigs.join(Self::POLICIES)
+    }
+
+    /// Exists while the cluster holds Secrets from before it was hardened.
+    pub fn plain_secrets_marker(&self) -> PathBuf {
+        self.state.join("has-plain-secrets")
     }
 
     pub fn kubelet_config(&self) -> PathBuf {

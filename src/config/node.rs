@@ -87,6 +87,10 @@ record!(Timeouts {
     "upgradeManifests" => upgrade_manifests: GoDuration = GoDuration::minutes(5),
 });
 
+pub fn ignores(ignored: &[String], check: &str) -> bool {
+    ignored.iter().any(|name| name.eq_ignore_ascii_case("all") || name.eq_ignore_ascii_case(check))
+}
+
 impl Taint {
     pub fn control_plane() -> Self {
         Self { key: known(CONTROL_PLANE_ROLE), effect: Some(TaintEffect::NoSchedule), ..Self::default() }

@@ -93,6 +93,10 @@ pub struct Release {
     pub mounts_flex_volumes: bool,
     /// The mode that is written out where the user chose none.
     pub kube_proxy_mode: &'static str,
+    /// The admission plugins that older supported versions lack.
+    pub later_plugins: &'static [&'static str],
+    /// The list was checked against the version's own API server.
+    pub lists_every_plugin: bool,
     /// Gates that must keep their default.
     pub locked_gates: &'static [Gate],
     /// Gates that this version's kubeadm would refuse to find in the stored configuration.
@@ -110,6 +114,8 @@ const V33: Release = Release {
     kubelet_wants_cgroup_v2: false,
     mounts_flex_volumes: true,
     kube_proxy_mode: "",
+    later_plugins: &[],
+    lists_every_plugin: true,
     locked_gates: &[Gate::WaitForAll],
     removed_gates: &[],
 };
@@ -122,6 +128,8 @@ const V35: Release = Release {
     binds_kubelet_client_from: 5,
     kubelet_takes_pause_flag: false,
     kubelet_wants_cgroup_v2: true,
+    later_plugins: &["NodeDeclaredFeatureValidator"],
+    lists_every_plugin: false,
     locked_gates: &[Gate::KubeletLocalMode],
     removed_gates: &[Gate::WaitForAll],
     ..V34
@@ -133,6 +141,7 @@ const V36: Release = Release {
     pause: "3.10.2",
     binds_kubelet_client_from: 1,
     mounts_flex_volumes: false,
+    later_plugins: &["NodeDeclaredFeatureValidator", "PodGroupProtection", "PodResizeValidator"],
     locked_gates: &[Gate::NodeLocalCriSocket],
     removed_gates: &[Gate::WaitForAll, Gate::KubeletLocalMode],
     ..V35

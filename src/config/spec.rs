@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::PathBuf;
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,7 @@ use super::component::Component;
 use super::documents::Configuration;
 use super::kubeconfig::Kubeconfig;
 use super::layout::Layout;
+use super::manifest::Manifest;
 use super::names::CriSocket;
 use super::net::Endpoint;
 use super::node::{DEFAULT_API_PORT, InitConfig};
@@ -33,6 +35,8 @@ pub struct Spec {
     pub ports: Ports,
     pub layout: Layout,
     pub patches: Patches,
+    /// What `--manifests` names.
+    pub manifests: Rc<[Manifest]>,
     pub machine: Machine,
     pub sandbox: Option<SandboxSpec>,
     /// Set when the node joins a cluster rather than founding one.
@@ -76,6 +80,8 @@ pub struct RunOptions {
     pub hide_certificate_key: bool,
     pub print_manifest: bool,
     pub force: bool,
+    /// A phase or a group was named, and only that runs.
+    pub is_one_phase: bool,
     /// Use this kubeconfig as it is, in place of admin.conf and the node's own API server.
     pub kubeconfig: Option<PathBuf>,
 }

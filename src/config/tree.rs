@@ -54,8 +54,15 @@ impl Node {
         Ok(yaml::read_all(&text)?.into_iter().map(|raw| Self::locate(raw, &text, &origin)).collect())
     }
 
+    /// The documents in a part of a file that has `before` lines in front of it.
+    pub fn parse_part(source: &str, text: &str, before: u64) -> Result<Vec<Self>, SyntaxError> {
+        let origin = Origin { line: Some(before), ..Origin::named(source) };
+        Ok(yaml::read_part(text, before)?.into_iter().map(|raw| Self::locate(raw, text, &origin)).collect())
+    }
+
+    /// Lines are counted from that of `origin`, if it has one.
     fn locate(raw: Spanned<Raw>, file: &str, origin: &Origin) -> Self {
-        let at = |line| Origin { line: Some(line), ..origin.clone() };
+        let at = |line| Origin { line: Some(line + origin.line.unwrap_or_default()), ..origin.clone() };
         let content = match raw.value {
             Raw::Scalar(Value::Null) => Content::Null,
             Raw::Scalar(Value::String(text)) => Content::Scalar { value: text.clone().into(), text },

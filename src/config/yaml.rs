@@ -36,15 +36,25 @@ fn options() -> Options {
     serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false, budget: budget }
 }
 
-/// The text of a file, without its byte-order mark.
+/// For one of any number of documents: what it may grow to follows its own size.
+fn options_for_part(size: usize) -> Options {
+    let (nodes, bytes) = (2_000 + 2 * size, (64 << 10) + 16 * size);
+    let budget = serde_saphyr::budget! { max_depth: 128, max_nodes: nodes, max_events: 4 * nodes, max_total_scalar_bytes: bytes, enforce_alias_anchor_ratio: false };
+    serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false, budget: budget }
+}
+
+/// The text of a configuration file, without its byte-order mark.
 pub fn text(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>, SyntaxError> {
-    let refuse = |message| SyntaxError { line: None, message };
     if bytes.len() > MAX_BYTES {
-        return Err(refuse(format!("larger than the limit of {} MiB", MAX_BYTES >> 20)));
+        return Err(SyntaxError { line: None, message: format!("larger than the limit of {} MiB", MAX_BYTES >> 20) });
     }
+    decode(bytes)
+}
+
+pub fn decode(bytes: &[u8]) -> Result<std::borrow::Cow<'_, str>, SyntaxError> {
     match encoding_rs::UTF_8.decode(bytes) {
         (text, _, false) => Ok(text),
-        _ => Err(refuse("not UTF-8 or UTF-16 text; save it as UTF-8".to_owned())),
+        _ => Err(SyntaxError { line: None, message: "not UTF-8 or UTF-16 text; save it as UTF-8".to_owned() }),
     }
 }
 
@@ -54,11 +64,23 @@ pub fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, SyntaxError> {
 
 /// Every document of a stream but the empty ones.
 pub fn read_all<T: DeserializeOwned>(text: &str) -> Result<Vec<T>, SyntaxError> {
-    serde_saphyr::from_str_multiple_with_options(text, options()).map_err(|error| {
+    read_stream(text, options(), 0)
+}
+
+/// As [`read_all`], for a part of a file that has `before` lines in front of it.
+pub fn read_part<T: DeserializeOwned>(text: &str, before: u64) -> Result<Vec<T>, SyntaxError> {
+    read_stream(text, options_for_part(text.len()), before)
+}
+
+fn read_stream<T: DeserializeOwned>(text: &str, options: Options, before: u64) -> Result<Vec<T>, SyntaxError> {
+    serde_saphyr::from_str_multiple_with_options(text, options).map_err(|error| {
         let mut error = SyntaxError::from(error);
-        if let Some(index) = text.lines().position(|line| line.contains(NO_BREAK_SPACE)) {
-            error.message +=
-                &format!("; line {} has a no-break space, which YAML does not take for a space", index + 1);
+        if let Some(line) = &mut error.line {
+            error.message = error.message.replace(&format!("line {line},"), &format!("line {},", *line + before));
+            *line += before;
+        }
+        if let Some((line, _)) = (before + 1..).zip(text.lines()).find(|(_, text)| text.contains(NO_BREAK_SPACE)) {
+            error.message += &format!("; line {line} has a no-break space, which YAML does not take for a space");
         }
         error
     })

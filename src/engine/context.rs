@@ -68,6 +68,9 @@ impl<S> Context<S> {
     pub fn new(spec: S, layout: Layout, supervisor: Supervisor, dry_run: bool, sink: Sink) -> Self {
         let cores = Semaphore::new(std::thread::available_parallelism().map_or(1, Into::into));
         let plan = dry_run.then(RefCell::default);
+        if dry_run {
+            sink(Event::DryRun);
+        }
         let run = Run {
             plan,
             sink,

@@ -1,5 +1,13 @@
 //! Diffs that are safe to print.
 
+use serde_json::Value;
+
+use crate::cluster::apply::essence;
+use crate::config::yaml;
+
+/// kubectl keeps a whole copy of the object there.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 /// Hides the credentials of any URL, such as a proxy's.
 fn without_credentials(text: &str) -> String {
     let mut parts = text.split("://");
@@ -34,6 +42,23 @@ fn without_variables(yaml: &str) -> String {
         shown.extend([line, "\n"]);
     }
     shown
+}
+
+/// An object as it may be shown. Tools copy a Secret's values into its annotations, so those are hidden too.
+fn shown(object: &Value, old: Option<&Value>) -> String {
+    let (mut copy, is_secret) = (essence(object, true), object["kind"] == "Secret");
+    for place in ["/data", "/metadata/annotations"] {
+        let entries = copy.pointer_mut(place).and_then(Value::as_object_mut).into_iter().flatten();
+        for (key, value) in entries.filter(|(key, _)| is_secret || *key == LAST_APPLIED) {
+            let differs = old.and_then(|old| old.pointer(place)?.get(key)).is_some_and(|old| old != value);
+            *value = if differs { "<hidden, changed>" } else { "<hidden>" }.into();
+        }
+    }
+    yaml::write(&copy)
+}
+
+pub fn of_objects(old: Option<&Value>, new: &Value) -> String {
+    unified(&old.map(|old| shown(old, None)).unwrap_or_default(), &shown(new, old))
 }
 
 pub fn unified(old: &str, new: &str) -> String {

@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::cluster::ObjectRef;
+use crate::error::Error;
+
 pub type Sink = Rc<dyn Fn(Event)>;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -22,6 +25,10 @@ pub enum Event {
         why: String,
     },
     Changed(Change),
+    /// What became of one object of a user's manifests.
+    Applied(Box<Applied>),
+    /// The changes that follow are only planned.
+    DryRun,
     /// Something worth knowing that is not a change.
     Note {
         phase: String,
@@ -80,6 +87,29 @@ pub struct Change {
     pub diff: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backup: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    Created,
+    Configured,
+    Unchanged,
+    Failed,
+    Skipped,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Applied {
+    #[serde(skip)]
+    pub phase: String,
+    #[serde(flatten)]
+    pub id: ObjectRef,
+    pub result: Verdict,
+    #[serde(skip)]
+    pub change: Option<Change>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Error>,
 }
 
 /// What another node needs in order to join. Secrets that are not to be printed are left out.

@@ -1,5 +1,6 @@
 //! Runs phases: which, in what order, and the context through which all their effects go.
 
+mod apply;
 mod context;
 mod diff;
 mod event;
@@ -11,7 +12,7 @@ mod runner;
 
 pub use context::{Context, Effects};
 pub use diff::unified as diff;
-pub use event::{Action, Change, Event, JoinCommand, Sink};
+pub use event::{Action, Applied, Change, Event, JoinCommand, Sink, Verdict};
 pub use file::File;
 pub use objects::Objects;
 pub use phase::{Phase, Selection};

@@ -3,14 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
-use futures::future::join_all;
 use kube::api::ListParams;
 use serde_json::Value;
 
-use super::{Action, Context, Effects, Event, diff};
+use super::{Action, Change, Context, Effects, Event, diff};
 use crate::cluster::{Api, ObjectRef, Route, admin_binding};
+use crate::config::GoDuration;
 use crate::config::kubeconfig::Kubeconfig;
-use crate::config::{GoDuration, yaml};
 use crate::error::{Code, Error, Result};
 use crate::render::rbac;
 use crate::retry::Patience;
@@ -19,11 +18,11 @@ use crate::retry::Patience;
 const BINDING_PHASE: &str = "admin-binding";
 
 pub struct Objects<'a> {
-    effects: &'a Effects,
+    pub(super) effects: &'a Effects,
     /// Nothing in a dry run with no server to ask: the cluster is then taken to be empty.
-    api: Option<Api>,
+    pub(super) api: Option<Api>,
     /// There is a cluster, but a dry run cannot ask it, and so cannot say what would change in it.
-    is_unknown: bool,
+    pub(super) is_unknown: bool,
 }
 
 impl Effects {
@@ -93,20 +92,6 @@ impl Context {
     }
 }
 
-/// An object without what the server keeps for itself.
-fn essence(object: &Value) -> Value {
-    let mut object = object.clone();
-    if let Some(fields) = object.as_object_mut() {
-        fields.remove("status");
-    }
-    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-        metadata.retain(|key, _| {
-            !["managedFields", "resourceVersion", "generation", "uid", "creationTimestamp"].contains(&key.as_str())
-        });
-    }
-    object
-}
-
 impl Objects<'_> {
     pub async fn get(&self, id: &ObjectRef) -> Result<Option<Value>> {
         let planned = self.effects.run.plan.as_ref().and_then(|plan| plan.borrow().objects.get(id).cloned());
@@ -131,62 +116,38 @@ impl Objects<'_> {
         Ok(found)
     }
 
-    fn report(&self, id: &ObjectRef, old: Option<&Value>, new: &Value, reason: &str) {
+    /// The objects of `collection`'s kind and namespace that a label selector picks.
+    pub async fn labelled(&self, collection: &ObjectRef, selector: &str) -> Result<Vec<Value>> {
+        let Some(api) = &self.api else { return Ok(Vec::new()) };
+        api.list(collection, &ListParams::default().labels(selector)).await
+    }
+
+    /// Every object of `collection`'s kind and namespace.
+    pub async fn names(&self, collection: &ObjectRef) -> Result<Vec<ObjectRef>> {
+        let Some(api) = &self.api else { return Ok(Vec::new()) };
+        api.names(collection).await
+    }
+
+    /// An empty patch, on which the server writes an object again if it is stored in an outdated way.
+    pub async fn store_again(&self, id: &ObjectRef) -> Result<()> {
+        let Some(api) = &self.api else { return Ok(()) };
+        api.patch(id, &serde_json::json!({}), self.effects.is_dry()).await.map(drop)
+    }
+
+    pub(super) fn change(&self, id: &ObjectRef, old: Option<&Value>, new: &Value, reason: &str) -> Change {
+        let mut change = self.effects.change(id, if old.is_some() { Action::Updated } else { Action::Created }, reason);
+        change.diff = (old.is_some() || self.effects.is_dry()).then(|| diff::of_objects(old, new));
+        change
+    }
+
+    pub(super) fn report(&self, id: &ObjectRef, old: Option<&Value>, new: &Value, reason: &str) {
         if self.is_unknown {
             return;
         }
-        let mut change = self.effects.change(id, if old.is_some() { Action::Updated } else { Action::Created }, reason);
-        let text = |object| yaml::write(&essence(object));
-        change.diff = (id.kind != "Secret").then(|| diff(&old.map(text).unwrap_or_default(), &text(new)));
         if let Some(plan) = &self.effects.run.plan {
             plan.borrow_mut().objects.insert(id.clone(), new.clone());
         }
-        self.effects.emit(Event::Changed(change));
-    }
-
-    /// Makes the object's fields what `wanted` says, and returns it. The server decides whether that would
-    /// change anything, so that an object that is already right is not written.
-    pub async fn ensure(&self, wanted: &Value) -> Result<Value> {
-        let (id, dry_run) = (ObjectRef::of(wanted), self.effects.is_dry());
-        let (live, Some(api)) = (self.get(&id).await?, &self.api) else {
-            self.report(&id, None, wanted, "");
-            return Ok(wanted.clone());
-        };
-        let (result, reason) = match &live {
-            None => (api.apply(wanted, dry_run).await?, ""),
-            Some(live) if live["roleRef"] != wanted["roleRef"] => {
-                api.delete(&id, dry_run).await?;
-                (
-                    if dry_run { wanted.clone() } else { api.apply(wanted, false).await? },
-                    "recreated, because a roleRef cannot change",
-                )
-            }
-            Some(_) => match self.preview(api, &id, wanted, live.clone()).await? {
-                Preview::Same(live) => return Ok(live),
-                Preview::Differs(result) if dry_run => (result, ""),
-                Preview::Differs(_) => (api.apply(wanted, false).await?, ""),
-            },
-        };
-        self.report(&id, live.as_ref(), &result, reason);
-        Ok(result)
-    }
-
-    async fn preview(&self, api: &Api, id: &ObjectRef, wanted: &Value, mut live: Option<Value>) -> Result<Preview> {
-        let version = |object: &Value| object["metadata"]["resourceVersion"].clone();
-        // A controller's write between the two reads is no difference of ours, so they are repeated.
-        for _ in 0..5 {
-            let result = api.apply(wanted, true).await?;
-            match live {
-                Some(live) if essence(&live) == essence(&result) => {
-                    self.effects.detail(format!("{id} is up to date"));
-                    return Ok(Preview::Same(live));
-                }
-                Some(live) if version(&live) != version(&result) => {}
-                _ => return Ok(Preview::Differs(result)),
-            }
-            live = api.get(id).await?;
-        }
-        api.apply(wanted, true).await.map(Preview::Differs)
+        self.effects.emit(Event::Changed(self.change(id, old, new, reason)));
     }
 
     /// Returns whether there was such an object.
@@ -197,12 +158,6 @@ impl Objects<'_> {
             self.effects.emit(Event::Changed(self.effects.change(id, Action::Deleted, "")));
         }
         Ok(existed)
-    }
-
-    /// Ensures objects side by side. One that fails does not hide the others.
-    pub async fn ensure_all(&self, wanted: impl IntoIterator<Item = Value>) -> Result<()> {
-        let results = join_all(wanted.into_iter().map(async |object| self.ensure(&object).await)).await;
-        Error::all(results.into_iter().filter_map(Result::err))
     }
 
     /// Changes part of an object that others write too, waiting for it to appear. `edit` gives a merge patch.
@@ -236,9 +191,4 @@ impl Objects<'_> {
         }
         Ok(())
     }
-}
-
-enum Preview {
-    Same(Value),
-    Differs(Value),
 }

@@ -6,6 +6,7 @@ pub mod files;
 mod lock;
 mod logs;
 pub mod machine;
+pub mod manifests;
 pub mod mounts;
 mod processes;
 mod program;

@@ -35,7 +35,13 @@ pub fn entries(root: &Path) -> Result<Vec<PathBuf>> {
         .iter()
         .map(|account| layout.kubeconfig(account.name))
         .flat_map(|path| [path.with_added_extension("csr"), path]);
-    let folders = [layout.manifests.clone(), layout.certificates.clone(), root.join(LOGS), layout.state.clone()];
+    let folders = [
+        layout.manifests.clone(),
+        layout.certificates.clone(),
+        layout.policies(),
+        root.join(LOGS),
+        layout.state.clone(),
+    ];
     let ours: Vec<_> = kubeconfigs.chain(layout.etcd_data.clone()).chain(folders).collect();
     let mut found = files::list(root)?;
     found.retain(|entry| ours.iter().any(|path| entry == path || files::is_leftover_of(entry, path)));

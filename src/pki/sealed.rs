@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 
 use super::table::{AUTHORITIES, phase_name};
+use crate::config::hardening::HardeningFile;
 use crate::config::{CertificateKey, Spec};
 
 pub const SECRET_NAME: &str = "kubeadm-certs";
@@ -28,7 +29,15 @@ pub fn shared_files(spec: &Spec) -> Vec<(String, PathBuf)> {
             named.into_iter().filter_map(|(name, file)| Some((name.to_owned(), PathBuf::from(file.as_deref()?)))),
         );
     }
+    let hardening = HardeningFile::ALL.into_iter().filter(|file| file.is_used(spec.cluster(), layout));
+    files.extend(hardening.map(|file| (file.name().to_owned(), file.path(layout))));
     files
+}
+
+/// Whether a control plane can do without a shared file: an external CA keeps its key, and the others can be made.
+pub fn is_optional(name: &str) -> bool {
+    name.ends_with("ca.key")
+        || ["sa.pub", HardeningFile::AuditPolicy.name(), HardeningFile::Admission.name()].contains(&name)
 }
 
 fn cipher(key: &CertificateKey) -> RandomizedNonceKey {

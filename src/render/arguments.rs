@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::config::{Arg, Component, Endpoint, Spec, loopback_for};
+use crate::config::{Arg, Component, Endpoint, Spec, loopback_for, security};
 
 /// Flags that make the control plane start and stop sooner. kubeadm does not set them, so a manifest that
 /// lacks them is not out of date.
@@ -84,7 +84,7 @@ fn api_server(spec: &Spec, flags: &mut Flags) {
         .set("advertise-address", spec.address)
         .set("secure-port", spec.ports.api_server)
         .set("allow-privileged", true)
-        .set("enable-admission-plugins", "NodeRestriction")
+        .set(security::ENABLE_PLUGINS, security::USUAL_PLUGINS)
         .set("enable-bootstrap-token-auth", true)
         .set("service-cluster-ip-range", &cluster.networking.service_subnet)
         .path("client-ca-file", layout.certificate("ca"))

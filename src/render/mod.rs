@@ -2,6 +2,7 @@
 
 mod arguments;
 pub mod coredns;
+pub mod hardening;
 pub mod kube_proxy;
 pub mod kubelet;
 mod mounts;

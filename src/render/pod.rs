@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -150,9 +151,34 @@ pub fn command_line(pod: &Value) -> Vec<&str> {
     items(&container["command"]).iter().chain(items(&container["args"])).filter_map(Value::as_str).collect()
 }
 
+/// Each `--name=value`.
+pub fn flags(pod: &Value) -> Vec<(&str, &str)> {
+    command_line(pod).into_iter().filter_map(|word| word.strip_prefix("--")?.split_once('=')).collect()
+}
+
 /// The value that the program ends up with for a flag.
 pub fn flag<'a>(pod: &'a Value, name: &str) -> Option<&'a str> {
-    command_line(pod).into_iter().rev().find_map(|word| word.strip_prefix("--")?.strip_prefix(name)?.strip_prefix('='))
+    flags(pod).into_iter().rfind(|(other, _)| *other == name).map(|(_, value)| value)
+}
+
+/// The mount that a path inside the container is in, and its volume.
+pub fn volume_at<'a>(pod: &'a Value, inside: &str) -> Option<(&'a Value, &'a Value)> {
+    let point = |mount: &Value| {
+        Some(PathBuf::from(mount["mountPath"].as_str()?)).filter(|point| Path::new(inside).starts_with(point))
+    };
+    let mount = items(&container(pod)["volumeMounts"])
+        .iter()
+        .filter(|mount| point(mount).is_some())
+        .max_by_key(|mount| point(mount))?;
+    Some((mount, items(&pod["spec"]["volumes"]).iter().find(|volume| volume["name"] == mount["name"])?))
+}
+
+/// Where a path inside the container is on the host.
+pub fn on_host(pod: &Value, inside: &str) -> Option<PathBuf> {
+    let (mount, volume) = volume_at(pod, inside)?;
+    let rest = Path::new(inside).strip_prefix(mount["mountPath"].as_str()?).ok()?;
+    let root = Path::new(volume["hostPath"]["path"].as_str()?).join(mount["subPath"].as_str().unwrap_or_default());
+    Some(root.components().chain(rest.components()).collect())
 }
 
 /// The members that an etcd pod is told about when it first starts, by name and peer URL.

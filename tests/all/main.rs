@@ -1,8 +1,10 @@
 //! Tests of the built program. Those under `lab` need root, and are ignored unless asked for.
 
+mod apply;
 mod authorities;
 mod cli;
 mod config;
+mod hardening;
 mod lab;
 mod sandbox;
 mod scripts;

@@ -4,7 +4,9 @@ use std::net::Ipv4Addr;
 
 use super::stored::{self, Stored};
 use super::{Place, Request, VERSION, complete, settle_version};
-use crate::config::{ClusterConfig, Component, Configuration, Documents, Kind, Layout, SandboxSpec, Spec, Version};
+use crate::config::{
+    ClusterConfig, Component, Configuration, Documents, Kind, Layout, SandboxSpec, Spec, Version, hardening, ignores,
+};
 use crate::error::{Code, Error, Result};
 use crate::host::{Lock, machine, sandbox};
 
@@ -104,6 +106,24 @@ fn warn_of_sandbox_overrides(config: &Configuration, warn: &dyn Fn(String)) {
     overridden.into_iter().filter(|(applies, _)| *applies).for_each(|(_, text)| warn(text.to_owned()));
 }
 
+/// A hardened cluster stays so, whatever a file leaves out: without its key it could not read its Secrets.
+fn settle_hardening(spec: &mut Spec, asked: Option<bool>) -> Result<()> {
+    let was_hardened = spec.running.as_ref().is_some_and(|running| hardening::is_hardened(&running.cluster));
+    if was_hardened && asked == Some(false) {
+        return Err(Error::new(
+            Code::UnsafeChange,
+            "--hardened=false: the cluster's Secrets are encrypted, so it stays hardened",
+        )
+        .hint("to change one of its settings, give that flag in apiServer.extraArgs"));
+    }
+    if was_hardened || asked == Some(true) {
+        let root = spec.sandbox.as_ref().map(|sandbox| sandbox.root.as_path());
+        let layout = Layout::new(&spec.config.cluster, root);
+        hardening::harden(&mut spec.config.cluster, &layout);
+    }
+    Ok(())
+}
+
 /// The versions of a sandbox's API server and etcd. Every missing program is reported at once.
 async fn sandbox_versions(needs_etcd: bool) -> Result<(Version, Option<Version>)> {
     let needed = Component::ALL.into_iter().filter(|component| needs_etcd || *component != Component::Etcd);
@@ -146,6 +166,9 @@ pub async fn spec(request: &Request, warn: &dyn Fn(String)) -> Result<(Spec, Vec
     }
     let (mut config, warnings) = documents.configuration()?;
     warnings.into_iter().for_each(warn);
+    if request.only.is_none() && !ignores(&config.init.node.ignored_checks, "SecurityFlags") {
+        documents.check_security(&config.cluster)?;
+    }
     disable_skipped_addons(&mut config.cluster, request.skipped_phases.as_ref().unwrap_or(&config.init.skip_phases));
     if root.is_some() {
         warn_of_sandbox_overrides(&config, warn);
@@ -160,5 +183,6 @@ pub async fn spec(request: &Request, warn: &dyn Fn(String)) -> Result<(Spec, Vec
     } else if stored.has_etcd_data && request.only.is_none() {
         check_identity(&spec, &stored)?;
     }
+    settle_hardening(&mut spec, request.hardened)?;
     Ok((spec, locks.unwrap_or_default()))
 }

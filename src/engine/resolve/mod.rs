@@ -19,7 +19,7 @@ use crate::config::{
     PullPolicy, RunOptions, SandboxSpec, Spec, Version,
 };
 use crate::error::{Code, Error, Result};
-use crate::host::{files, machine};
+use crate::host::{files, machine, manifests};
 use crate::render::SYSTEM;
 use crate::render::stored::PLACES;
 
@@ -44,6 +44,8 @@ pub struct Request {
     pub only: Option<String>,
     pub skipped_phases: Option<Vec<String>>,
     pub options: RunOptions,
+    pub hardened: Option<bool>,
+    pub manifests: Vec<PathBuf>,
 }
 
 impl Request {
@@ -220,7 +222,8 @@ fn complete(mut config: Configuration, request: &Request, place: Place, warn: &d
         },
         sandbox,
         join: None,
-        options: request.options.clone(),
+        manifests: if request.manifests.is_empty() { Vec::new() } else { manifests::read(&request.manifests)? }.into(),
+        options: RunOptions { is_one_phase: request.only.is_some(), ..request.options.clone() },
         config,
     })
 }

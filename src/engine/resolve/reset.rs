@@ -2,13 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-
 use super::{Request, stored};
 use crate::config::{ClusterConfig, Component, CriSocket, Kind, Layout, ResetConfig};
 use crate::error::Result;
 use crate::host::machine;
-use crate::render::{items, pod};
+use crate::render::pod::{self, on_host};
 
 /// Where a node keeps things, as far as its files say. Nothing here needs the cluster or a valid configuration.
 pub struct Whereabouts {
@@ -20,15 +18,6 @@ pub struct Whereabouts {
     pub node_name: String,
     /// A kubeconfig with which to ask where the other etcd members are.
     pub kubeconfig: PathBuf,
-}
-
-/// Where a path inside a pod is on the host.
-fn on_host(pod: &Value, inside: &str) -> Option<PathBuf> {
-    items(&pod::container(pod)["volumeMounts"]).iter().find_map(|mount| {
-        let rest = Path::new(inside).strip_prefix(mount["mountPath"].as_str()?).ok()?;
-        let volume = items(&pod["spec"]["volumes"]).iter().find(|volume| volume["name"] == mount["name"])?;
-        Some(Path::new(volume["hostPath"]["path"].as_str()?).components().chain(rest.components()).collect())
-    })
 }
 
 pub async fn whereabouts(sandbox: Option<&Path>, kubeconfig: Option<PathBuf>) -> Whereabouts {

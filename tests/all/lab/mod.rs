@@ -3,6 +3,7 @@
 mod callers;
 mod describe;
 mod generated;
+mod hardening;
 mod init;
 mod join;
 mod parity;

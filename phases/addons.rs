@@ -47,15 +47,17 @@ pub async fn coredns(cx: &Context) -> Result<()> {
 
 pub fn check_kube_proxy(cx: &Context) -> Result<()> {
     settings::check(cx)?;
-    render::kube_proxy::objects(cx.spec()).map(drop)
+    render::kube_proxy::objects(cx.spec(), None).map(drop)
 }
 
 pub async fn kube_proxy(cx: &Context) -> Result<()> {
-    let (support, daemon_set) = render::kube_proxy::objects(cx.spec())?;
+    let (support, daemon_set) = render::kube_proxy::objects(cx.spec(), None)?;
     if !is_wanted(cx, cx.spec().cluster().proxy.disabled, support.iter().chain([&daemon_set]).cloned()) {
         return Ok(());
     }
     let cluster = cx.cluster().await?;
+    let live = cluster.get(&ObjectRef::of(&support[0])).await?;
+    let (support, daemon_set) = render::kube_proxy::objects(cx.spec(), live.as_ref())?;
     cluster.ensure_all(support).await?;
     cluster.ensure(&daemon_set).await.map(drop)
 }

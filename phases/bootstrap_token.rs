@@ -1,12 +1,13 @@
 //! Bootstrap tokens, `cluster-info`, and the join command that they add up to.
 
 use futures::future::try_join_all;
-use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{authorities, upload_certs};
+use super::{authorities, endpoint, upload_certs};
 use crate::cluster::ObjectRef;
+use crate::cluster::discovery::cluster_info;
 use crate::config::kubeconfig::Kubeconfig;
 use crate::config::{GoDuration, Token, TokenConfig};
 use crate::engine::{Context, Event, JoinCommand, Objects};
@@ -102,9 +103,18 @@ pub async fn sign_cluster_info(cluster: &Objects<'_>, tokens: &[TokenSecret], ti
             signers.map(|secret| (jws::entry_name(&secret.token), jws::sign(content, &secret.token).into()));
         json!({"data": signatures.collect::<serde_json::Map<_, _>>()})
     };
-    cluster
-        .amend(&ObjectRef::new::<ConfigMap>(Some(PUBLIC), "cluster-info"), timeout, "signed for the token", edit)
-        .await
+    cluster.amend(&cluster_info(), timeout, "signed for the token", edit).await
+}
+
+/// The server and CA that `cluster-info` gives.
+async fn published(cluster: &Objects<'_>) -> Result<Option<Kubeconfig>> {
+    let info = cluster.get(&cluster_info()).await?.unwrap_or_default();
+    Ok(info["data"]["kubeconfig"].as_str().and_then(|text| Kubeconfig::parse(text.as_bytes(), "/".as_ref()).ok()))
+}
+
+/// What lets nodes join, and the API server reach them.
+pub fn rules(cx: &Context) -> impl Iterator<Item = Value> {
+    rbac::joining().into_iter().chain(rbac::kubelet_client_binding(cx.spec()))
 }
 
 pub async fn ensure(cx: &Context) -> Result<()> {
@@ -121,10 +131,14 @@ pub async fn ensure(cx: &Context) -> Result<()> {
         )
         .await
     };
-    let (tokens, ()) = tokio::try_join!(
-        tokens,
-        cluster.ensure_all(rbac::joining().into_iter().chain(rbac::kubelet_client_binding(spec)).chain([info]))
-    )?;
+    let publication = async {
+        let present = published(&cluster).await?;
+        if let Some(present) = &present {
+            endpoint::mark_other_nodes(cx, &cluster, &present.server).await?;
+        }
+        cluster.ensure_all(rules(cx).chain((present.as_ref() != Some(&public)).then_some(info))).await
+    };
+    let (tokens, ()) = tokio::try_join!(tokens, publication)?;
     sign_cluster_info(&cluster, &tokens, spec.init().timeouts.api_call).await?;
     for secret in tokens {
         if !secret.is_valid_at(Timestamp::now()) {

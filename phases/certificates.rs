@@ -5,7 +5,7 @@ use std::path::Path;
 use k8s_openapi::jiff::Timestamp;
 
 use super::authorities;
-use crate::config::{KeyAlgorithm, San};
+use crate::config::{Endpoint, KeyAlgorithm, San};
 use crate::engine::{Context, File};
 use crate::error::{Code, Error, Result};
 use crate::pki::table::{KUBELET_CLIENT, Leaf};
@@ -39,6 +39,11 @@ impl Found {
     /// Says why they cannot stay, if they cannot.
     pub fn judge(&self, profile: &Profile, ca: &Authority, algorithm: KeyAlgorithm) -> Result<(), String> {
         profile.judge(self.chain.as_ref()?, self.key.as_ref()?, ca, algorithm, Timestamp::now())
+    }
+
+    fn works(&self, ca: &Authority, algorithm: KeyAlgorithm, name: &str) -> bool {
+        let own = self.chain.as_ref().map(|chain| chain[0].profile());
+        own.is_ok_and(|own| own.common_name == name && self.judge(&own, ca, algorithm).is_ok())
     }
 
     /// A new certificate. The key stays if it is sound, so that only one file changes and no server sees a
@@ -87,13 +92,15 @@ pub fn check(cx: &Context, leaf: &Leaf) -> Result<()> {
 
 /// What a leaf should say: its row's profile, and what the present certificate has that others may rely on.
 fn wanted(cx: &Context, leaf: &Leaf, ca: &Authority, found: &Found) -> Profile {
-    let mut profile = (leaf.profile)(cx.spec());
-    let Some(present) = found
-        .chain
-        .as_ref()
-        .ok()
-        .filter(|chain| ca.trusts(chain) && !cx.spec().options.force)
-        .map(|chain| chain[0].profile())
+    let (mut profile, drops_names) =
+        ((leaf.profile)(cx.spec()), cx.spec().options.force && cx.spec().upgrade.is_none());
+    // Other nodes go on using the old endpoint for a while.
+    let old_endpoint = cx.spec().running.as_ref().and_then(|running| running.cluster.endpoint.as_ref());
+    profile.sans.extend(
+        old_endpoint.filter(|_| leaf.stem == "apiserver" && cx.spec().cluster().endpoint.is_some()).map(Endpoint::san),
+    );
+    let Some(present) =
+        found.chain.as_ref().ok().filter(|chain| ca.trusts(chain) && !drops_names).map(|chain| chain[0].profile())
     else {
         return profile;
     };
@@ -128,6 +135,11 @@ fn wanted(cx: &Context, leaf: &Leaf, ca: &Authority, found: &Found) -> Profile {
 }
 
 pub async fn ensure(cx: &Context, leaf: &Leaf) -> Result<()> {
+    converge(cx, leaf, None).await
+}
+
+/// `renewal` is a reason to reissue even a certificate that could stay, unless its CA is external.
+pub async fn converge(cx: &Context, leaf: &Leaf, renewal: Option<&str>) -> Result<()> {
     let spec = cx.spec();
     if !leaf.signer.is_needed(spec) {
         cx.skip("etcd is external");
@@ -136,10 +148,13 @@ pub async fn ensure(cx: &Context, leaf: &Leaf) -> Result<()> {
     let (ca, found) = (authorities::load(cx, leaf.signer)?, find(cx, leaf)?);
     let profile = wanted(cx, leaf, &ca, &found);
 
-    let Err(why) = found.judge(&profile, &ca, spec.cluster().key_algorithm()) else { return Ok(()) };
+    let fault = found.judge(&profile, &ca, spec.cluster().key_algorithm()).err();
+    // If only its names change, the old certificate goes with the same key, and can be put back.
+    let is_renamed = fault.is_some() && found.works(&ca, spec.cluster().key_algorithm(), &profile.common_name);
+    let Some(why) = fault.or(renewal.filter(|_| ca.can_sign()).map(str::to_owned)) else { return Ok(()) };
     require_unless_signable(&ca, &cx.layout().certificate(leaf.stem), Err(why.clone()))?;
     let (certificate, key) = found.reissue(cx, &profile, &ca).await?;
     // A server reloads when its certificate is replaced, so the key has to be there by then.
     cx.ensure(File::private(cx.layout().key(leaf.stem), key.pem()), &why)?;
-    cx.ensure(File::public(cx.layout().certificate(leaf.stem), certificate), &why)
+    cx.ensure(File::public(cx.layout().certificate(leaf.stem), certificate).revertible(is_renamed), &why)
 }

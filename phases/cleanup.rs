@@ -141,6 +141,15 @@ async fn remove_with_leftovers(cx: &Cx, paths: impl IntoIterator<Item = PathBuf>
     Ok(())
 }
 
+/// The key of a hardened cluster's Secrets, if they outlive this reset: in an external etcd, or in data that is kept.
+fn needed_key(cx: &Cx) -> Option<PathBuf> {
+    let is_left = |data: &PathBuf| {
+        cx.exists(&data.join("member")) && !cx.has_acted(Action::Deleted, data.join("member").display())
+    };
+    Some(HardeningFile::Encryption.path(cx.layout()))
+        .filter(|key| cx.exists(key) && cx.layout().etcd_data.as_ref().is_none_or(is_left))
+}
+
 /// Empties the usual folder, or one that the user named for this. Any other may be shared, and loses only our files.
 async fn delete_certificates(cx: &Cx) -> Result<()> {
     let (layout, usual) = (cx.layout(), Layout::standard(None).certificates);
@@ -150,16 +159,13 @@ async fn delete_certificates(cx: &Cx) -> Result<()> {
         let pairs = stems.flat_map(|stem| [layout.certificate(stem), layout.key(stem)]);
         remove_with_leftovers(
             cx,
-            pairs.chain([
-                layout.service_account_public_key(),
-                layout.certificate_key(),
-                layout.lone_ca_certificate(),
-                HardeningFile::Encryption.path(layout),
-            ]),
+            pairs
+                .chain([layout.service_account_public_key(), layout.certificate_key(), layout.lone_ca_certificate()])
+                .chain(needed_key(cx).is_none().then(|| HardeningFile::Encryption.path(layout))),
         )
         .await?;
     }
-    cx.empty(&emptied).await
+    cx.empty_but(&emptied, needed_key(cx).as_deref()).await
 }
 
 fn left_behind(cx: &Cx, was_a_node: bool) -> Result<Vec<String>> {
@@ -178,6 +184,7 @@ fn left_behind(cx: &Cx, was_a_node: bool) -> Result<Vec<String>> {
     {
         left.push(format!("the keys in {}", layout.certificates.display()));
     }
+    left.extend(needed_key(cx).map(|key| format!("{}, without which etcd's Secrets cannot be read", key.display())));
     for folder in [&layout.kubeconfigs].into_iter().chain(&layout.etcd_data) {
         left.extend(mounts::inside(folder)?.iter().map(|point| format!("the mount at {}", point.display())));
     }

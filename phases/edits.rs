@@ -2,67 +2,107 @@
 
 use std::path::{Path, PathBuf};
 
-use aws_lc_rs::digest;
 use serde_json::Value;
 
-use crate::config::{Spec, yaml};
+use crate::config::{PatchTarget, Spec, yaml};
+use crate::digest::sha256;
 use crate::engine::{self, Context, File};
 use crate::error::{Code, Error, Result};
+use crate::render::{keep, meaning};
 
 pub struct Editable<'a> {
     pub path: PathBuf,
+    /// A static pod, or else settings of the kubelet.
+    pub target: PatchTarget,
     /// What the file holds, unless it is missing or so damaged that there is nothing to keep.
     pub present: Option<Value>,
     pub render: &'a dyn Fn(&Spec) -> Result<Value>,
-    /// Whether what is on disk does what the wanted content would.
-    pub same: fn(&Value, &Value) -> bool,
 }
 
-fn fingerprint(content: &[u8]) -> String {
-    hex::encode(digest::digest(&digest::SHA256, content))
-}
-
-fn was_written_here(cx: &Context, path: &Path) -> Result<bool> {
-    let written = cx.read(&cx.layout().digests_of(path))?.unwrap_or_default();
-    Ok(String::from_utf8_lossy(&written).contains(&fingerprint(&cx.read(path)?.unwrap_or_default())))
+/// Notes that these contents are this program's. The present one is among them, so that a run killed before
+/// the write does not take it for an edit.
+pub fn claim(cx: &Context, path: &Path, coming: &[&str]) -> Result<()> {
+    let present = cx.read(path)?.map(sha256);
+    let digests: String = present.into_iter().chain(coming.iter().map(sha256)).map(|digest| digest + "\n").collect();
+    cx.record(&File::private(cx.layout().digests_of(path), digests))
 }
 
 impl Editable<'_> {
+    fn plain(&self, content: &Value, wanted: &Value) -> Value {
+        if let PatchTarget::Pod(_) = self.target {
+            meaning::of_pod(content, wanted)
+        } else {
+            meaning::of_settings(content)
+        }
+    }
+
+    fn is_same(&self, present: &Value, wanted: &Value) -> bool {
+        self.plain(present, wanted) == self.plain(wanted, wanted)
+    }
+
+    /// What to give this program so that it keeps `edited`, which was made from what `origin` renders.
+    fn advice(&self, wanted: &Spec, mut origin: Spec, edited: &Value) -> Result<String> {
+        let (base, mut kept) = ((self.render)(&origin)?, wanted.config.clone());
+        let (edited, base) = (self.plain(edited, &base), self.plain(&base, &base));
+        for config in [&mut origin.config, &mut kept] {
+            match self.target {
+                PatchTarget::Pod(component) => keep::in_extras(config, component, &base, &edited),
+                _ => keep::in_kubelet_settings(config, &base, &edited),
+            }
+        }
+        let (closer, mut advice) = ((self.render)(&origin)?, String::new());
+        if kept != wanted.config {
+            kept.cluster.version = None;
+            advice += &format!("To keep the edit, run `bootstrap init --config` with:\n{}", kept.to_shared_yaml());
+        }
+        let rest = keep::patch(&self.plain(&closer, &closer), &self.plain(&edited, &closer));
+        if !rest.is_empty() {
+            let (name, opening) = (self.target.prefix(), if advice.is_empty() { "To keep the edit," } else { "Also" });
+            advice += &format!(
+                "{opening} put this in the folder of --patches, as {name}-edit+json.yaml:\n{}",
+                yaml::write(&rest)
+            );
+        }
+        Ok(engine::masked(&advice))
+    }
+
     /// Refuses content that neither this program nor the cluster's stored configuration accounts for.
     pub fn check(&self, cx: &Context) -> Result<()> {
-        let wanted = (self.render)(cx.spec())?;
+        let (spec, wanted) = (cx.spec(), (self.render)(cx.spec())?);
         // Naming kubeadm's check for this very file asks for it to be overwritten; `all` does not say as much.
         let check = format!("FileAvailable-{}", self.path.to_string_lossy().replace('/', "-"));
-        let is_allowed = cx.spec().options.force
-            || cx.spec().init().node.ignored_checks.iter().any(|name| name.eq_ignore_ascii_case(&check));
-        let Some(present) = self.present.as_ref().filter(|_| !is_allowed) else { return Ok(()) };
-        let before = || cx.spec().as_running().and_then(|running| (self.render)(&running).ok());
-        if (self.same)(present, &wanted)
-            || was_written_here(cx, &self.path)?
-            || before().is_some_and(|before| (self.same)(present, &before))
+        let is_allowed =
+            spec.options.force || spec.init().node.ignored_checks.iter().any(|name| name.eq_ignore_ascii_case(&check));
+        let Some(present) = self.present.as_ref().filter(|present| !is_allowed && !self.is_same(present, &wanted))
+        else {
+            return Ok(());
+        };
+        let claimed = cx.read(&cx.layout().digests_of(&self.path))?;
+        let digest = sha256(cx.read(&self.path)?.unwrap_or_default());
+        let precedents = spec.precedents();
+        let mut rendered = precedents.iter().filter_map(|earlier| (self.render)(earlier).ok());
+        if claimed.as_ref().is_some_and(|digests| String::from_utf8_lossy(digests).contains(&digest))
+            || rendered.clone().any(|earlier| self.is_same(present, &earlier))
         {
             return Ok(());
         }
-        let diff = engine::diff(&yaml::write(present), &yaml::write(&wanted));
-        Err(Error::new(
-            Code::FileEdited,
-            format!("{} was edited, and this run would undo that:\n{}", self.path.display(), diff.trim_end()),
-        )
-        .hint("to keep the edit, put it in the configuration or in --patches; to drop it, pass --force"))
+        // Nothing says what a node that kubeadm made was last given, so only what would be lost counts as an edit.
+        let follows = claimed.is_none() && spec.upgrade.as_ref().is_some_and(|upgrade| upgrade.follows_cluster);
+        if follows && rendered.any(|earlier| meaning::is_within(&self.plain(present, &earlier), &earlier)) {
+            return Ok(());
+        }
+        let origin = precedents.first().unwrap_or(spec);
+        let base = (self.render)(origin)?;
+        let diff = engine::diff(&yaml::write(&self.plain(present, &base)), &yaml::write(&self.plain(&base, &base)));
+        let advice = self.advice(spec, origin.clone(), present)?;
+        let message =
+            format!("{} was edited, and this run would undo that:\n{diff}\n{}", self.path.display(), advice.trim_end());
+        Err(Error::new(Code::FileEdited, message).hint("to drop the edit, pass --force"))
     }
 
-    /// Writes the file unless it means the same already, and returns what it holds then.
-    pub fn ensure(self, cx: &Context, file: fn(PathBuf, String) -> File) -> Result<Value> {
+    /// What the file should hold, unless it means that already.
+    pub fn due(&self, cx: &Context) -> Result<Option<Value>> {
         let wanted = (self.render)(cx.spec())?;
-        if let Some(present) = self.present.filter(|present| (self.same)(present, &wanted)) {
-            return Ok(present);
-        }
-        // The old content is noted too, so that a run killed before the write does not take it for an edit.
-        let (old, text) = (cx.read(&self.path)?, yaml::write(&wanted));
-        let digests: String =
-            old.as_deref().into_iter().chain([text.as_bytes()]).map(|content| fingerprint(content) + "\n").collect();
-        cx.record(&File::private(cx.layout().digests_of(&self.path), digests))?;
-        cx.ensure(file(self.path, text).with_diff(), "")?;
-        Ok(wanted)
+        Ok((!self.present.as_ref().is_some_and(|present| self.is_same(present, &wanted))).then_some(wanted))
     }
 }

@@ -148,7 +148,7 @@ pub async fn join(cx: &Context) -> Result<()> {
     if !identity.has_data || static_pods::on_disk(cx, Component::Etcd)?.is_none() {
         surroundings.etcd_peers = identity.peers(&members);
     }
-    static_pods::write(cx, Component::Etcd, &surroundings)?;
+    static_pods::write(cx, Component::Etcd, &surroundings).await?;
     if identity.find(&members).is_none_or(|member| member.is_learner) {
         cx.act(Action::Updated, &subject, "promoted to a voter", promote(cx, &etcd, &identity)).await?;
     }

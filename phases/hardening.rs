@@ -29,6 +29,15 @@ pub fn check(cx: &Context) -> Result<()> {
         return Ok(());
     }
     let path = Encryption.path(cx.layout());
+    let present =
+        static_pods::on_disk(cx, Component::ApiServer)?.filter(|_| cx.spec().running.is_some()).unwrap_or_default();
+    if let Some(own) = pod::flag(&present, Encryption.flag()).filter(|own| Some(*own) != path.to_str()) {
+        return Err(Error::new(
+            Code::UnsafeChange,
+            format!("the cluster's Secrets are encrypted by {own}, and a new key could not read them"),
+        )
+        .hint(format!("keep {} in apiServer.extraArgs", Encryption.flag())));
+    }
     let has_providers = |config: Value| !items(&config["resources"][0]["providers"]).is_empty();
     let why = match cx.read(&path)? {
         Some(content) if !yaml::read(&content).is_ok_and(has_providers) => "it is no EncryptionConfiguration",

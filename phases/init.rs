@@ -2,10 +2,11 @@
 
 use super::{
     addons, authorities, bootstrap_token, certificates, hardening, kubeconfigs, kubelet, manifests, node, preflight,
-    settings, static_pods, upload_certs, wait,
+    rollback, settings, static_pods, upload_certs, wait,
 };
 use crate::config::Component;
-use crate::engine::{Phase, Selection};
+use crate::engine::{Context, Phase, Selection};
+use crate::error::Result;
 use crate::pki::table::{ACCOUNTS, AUTHORITIES, LEAVES, phase_name};
 
 /// Nothing is written before these are over.
@@ -29,7 +30,8 @@ const WRITERS: [&str; 8] = [
 /// For a run that could not ask the cluster for its configuration: the phases that bring the API server
 /// back so that it can, or nothing if the run writes nothing to the cluster anyway.
 pub fn recovery(selection: &Selection) -> Option<Selection> {
-    let writes = phases().iter().any(|phase| selection.includes(phase) && WRITERS.iter().any(|name| phase.is_in(name)));
+    let writes =
+        phases(true).iter().any(|phase| selection.includes(phase) && WRITERS.iter().any(|name| phase.is_in(name)));
     writes.then(|| match selection {
         Selection::AllBut(skipped) => {
             Selection::AllBut(skipped.iter().cloned().chain(WRITERS.map(str::to_owned)).collect())
@@ -62,9 +64,21 @@ fn certs() -> Vec<Phase> {
     phases
 }
 
+/// super-admin.conf is not spread to the control planes that came later.
+fn has_joined(cx: &Context) -> Result<bool> {
+    Ok(!static_pods::surroundings(cx)?.etcd_peers.is_empty())
+}
+
 fn kubeconfig() -> Vec<Phase> {
     let accounts = ACCOUNTS.iter().map(|account| {
         let phase = Phase::new(format!("kubeconfig/{}", account.name), account.help, async move |cx| {
+            if account.name == "super-admin"
+                && has_joined(cx)?
+                && !cx.spec().options.is_one_phase
+                && !cx.exists(&cx.layout().kubeconfig(account.name))
+            {
+                return Ok(());
+            }
             kubeconfigs::ensure(cx, account).await
         });
         let phase = phase.unless(settings::check_if_own_folders).unless(|cx| kubeconfigs::check(cx, account));
@@ -92,7 +106,10 @@ fn waiting_for(component: Component) -> Phase {
     })
 }
 
-pub fn phases() -> Vec<Phase> {
+/// On a new cluster, objects are written as soon as there is an API server. A running one is told of nothing
+/// until all of this node works, so that a change that is rolled back leaves no trace in it.
+pub fn phases(is_running: bool) -> Vec<Phase> {
+    let writable = if is_running { ["confirm"] } else { API_SERVER };
     let first = [
         Phase::new("preflight", "Check the machine and pull the images", preflight::run),
         Phase::new("sandbox", "", settings::mark_sandbox).after(["preflight"]).implied(),
@@ -129,25 +146,26 @@ pub fn phases() -> Vec<Phase> {
         Phase::new(ADMIN_BINDING, "", wait::admin_rights).after(API_SERVER),
         waiting_for(Component::ControllerManager).after(["control-plane/controller-manager"]),
         waiting_for(Component::Scheduler).after(["control-plane/scheduler"]),
+        Phase::new("confirm", "", rollback::confirm).after(["wait-control-plane"]),
         Phase::group("upload-config", "Store the configuration in the cluster"),
         // Last, so that the cluster never stores a configuration that does not start.
         Phase::new("upload-config/kubeadm", "Store the ClusterConfiguration", settings::upload_cluster_config)
-            .after(["wait-control-plane"])
+            .after(["confirm"])
             .unless(settings::check),
         Phase::new("upload-config/kubelet", "Store the kubelet's configuration", settings::upload_kubelet_config)
-            .after(API_SERVER)
+            .after(writable)
             .unless(settings::check),
         Phase::new(
             "upload-certs",
             "With --upload-certs, store the shared keys for other control planes",
             upload_certs::upload,
         )
-        .after(API_SERVER),
+        .after(writable),
         Phase::new("mark-control-plane", "Label and taint this node as a control plane", node::mark_control_plane)
-            .after(API_SERVER)
+            .after(writable)
             .on_nodes_only(),
         Phase::new("bootstrap-token", "Make the tokens and rules by which nodes join", bootstrap_token::ensure)
-            .after(API_SERVER),
+            .after(writable),
         Phase::group("kubelet-finalize", "Finish the kubelet's set-up"),
         Phase::new(
             "kubelet-finalize/enable-client-cert-rotation",
@@ -158,11 +176,11 @@ pub fn phases() -> Vec<Phase> {
         .on_nodes_only(),
         Phase::group("addon", "Install the add-ons"),
         Phase::new("addon/coredns", "Install CoreDNS", addons::coredns)
-            .after(API_SERVER)
+            .after(writable)
             .unless(addons::check_coredns)
             .on_nodes_only(),
         Phase::new("addon/kube-proxy", "Install kube-proxy", addons::kube_proxy)
-            .after(API_SERVER)
+            .after(writable)
             .unless(addons::check_kube_proxy)
             .on_nodes_only(),
         Phase::new("encrypt-secrets", "", hardening::encrypt_old_secrets).after(["upload-config"]),

@@ -4,7 +4,7 @@ use futures::future::try_join_all;
 
 use super::{
     authorities, certificates, download_certs, enrolment, etcd_join, hardening, kubeconfigs, kubelet, node, preflight,
-    settings, static_pods, wait,
+    rollback, settings, static_pods, wait,
 };
 use crate::config::Component;
 use crate::engine::{Context, Phase};
@@ -12,21 +12,6 @@ use crate::error::{Code, Error, Result};
 use crate::pki::table::{ACCOUNTS, AUTHORITIES, Account, LEAVES};
 
 const SERVERS: [Component; 3] = [Component::ApiServer, Component::ControllerManager, Component::Scheduler];
-
-/// A phase that a worker passes over in silence.
-fn for_control_planes(
-    name: &str,
-    help: &str,
-    work: impl AsyncFn(&Context) -> Result<()> + 'static,
-    check: fn(&Context) -> Result<()>,
-) -> Phase {
-    Phase::new(name, help, async move |cx: &Context| if cx.spec().is_worker() { Ok(()) } else { work(cx).await })
-        .unless(move |cx| if cx.spec().is_worker() { Ok(()) } else { check(cx) })
-}
-
-fn anything(_: &Context) -> Result<()> {
-    Ok(())
-}
 
 /// super-admin.conf stays on the first control plane, and the kubelet's credential comes with the kubelet.
 fn accounts() -> impl Iterator<Item = &'static Account> {
@@ -68,8 +53,10 @@ pub fn phases() -> Vec<Phase> {
         async |cx: &Context| try_join_all(accounts().map(|account| kubeconfigs::ensure(cx, account))).await.map(drop);
     let check_kubeconfigs =
         |cx: &Context| Error::all(accounts().filter_map(|account| kubeconfigs::check(cx, account).err()));
-    let write_manifests =
-        async |cx: &Context| try_join_all(SERVERS.map(|component| static_pods::ensure(cx, component))).await.map(drop);
+    let write_manifests = async |cx: &Context| {
+        static_pods::ensure(cx, Component::ApiServer).await?;
+        try_join_all(SERVERS[1..].iter().map(|component| static_pods::ensure(cx, *component))).await.map(drop)
+    };
     let check_manifests =
         |cx: &Context| Error::all(SERVERS.into_iter().filter_map(|component| static_pods::check(cx, component).err()));
     let wait_for_servers =
@@ -78,72 +65,65 @@ pub fn phases() -> Vec<Phase> {
     vec![
         Phase::new("preflight", "Check the machine and, for a control plane, pull the images", preflight::run),
         Phase::group("control-plane-prepare", "Prepare a control plane's files"),
-        for_control_planes(
+        Phase::new(
             "control-plane-prepare/download-certs",
             "Fetch the keys that control planes share",
             download_certs::download,
-            check_endpoint,
         )
+        .on_control_planes()
+        .unless(check_endpoint)
         .after(["preflight"]),
         Phase::new("settings", "", settings::store)
             .after(["control-plane-prepare/download-certs"])
             .unless(settings::check),
-        for_control_planes(
-            "control-plane-prepare/certs",
-            "Issue this node's certificates",
-            issue_certificates,
-            check_certificates,
-        )
-        .after(["settings"]),
-        for_control_planes(
-            "control-plane-prepare/kubeconfig",
-            "Write the kubeconfig files",
-            write_kubeconfigs,
-            check_kubeconfigs,
-        )
-        .after(["settings"]),
+        Phase::new("control-plane-prepare/certs", "Issue this node's certificates", issue_certificates)
+            .on_control_planes()
+            .unless(check_certificates)
+            .after(["settings"]),
+        Phase::new("control-plane-prepare/kubeconfig", "Write the kubeconfig files", write_kubeconfigs)
+            .on_control_planes()
+            .unless(check_kubeconfigs)
+            .after(["settings"]),
         // An API server exits if its etcd does not serve it, which a learner does not.
-        for_control_planes(
-            "control-plane-prepare/control-plane",
-            "Write the static pods",
-            write_manifests,
-            check_manifests,
-        )
-        .unless(preflight::security::check)
-        .after(["etcd-join", "control-plane-join/etcd"]),
-        for_control_planes(
+        Phase::new("control-plane-prepare/control-plane", "Write the static pods", write_manifests)
+            .on_control_planes()
+            .unless(check_manifests)
+            .unless(preflight::security::check)
+            .after(["etcd-join", "control-plane-join/etcd"]),
+        Phase::new(
             "check-etcd",
             "Check that etcd has a quorum and no stale member of this name or address",
             etcd_join::check,
-            anything,
         )
+        .on_control_planes()
         .after(["control-plane-prepare/certs", "control-plane-prepare/kubeconfig"]),
         Phase::new("kubelet-start", "Write the kubelet's settings and start it", enrolment::begin)
             .after(["check-etcd"])
             .unless(kubelet::check),
-        for_control_planes("etcd-join", "Join etcd as a learner, and become a voter", etcd_join::join, check_etcd)
+        Phase::new("etcd-join", "Join etcd as a learner, and become a voter", etcd_join::join)
+            .on_control_planes()
+            .unless(check_etcd)
             .after(["kubelet-start"]),
         Phase::new("kubelet-wait-bootstrap", "Wait until the kubelet has its credential and a Node", enrolment::finish)
             .after(["wait-control-plane/apiserver"]),
         Phase::group("control-plane-join", "Make this node a control plane"),
-        for_control_planes("control-plane-join/etcd", "The same as etcd-join", etcd_join::join, anything)
+        Phase::new("control-plane-join/etcd", "The same as etcd-join", etcd_join::join)
+            .on_control_planes()
             .after(["etcd-join"]),
-        for_control_planes(
+        Phase::new(
             "control-plane-join/mark-control-plane",
             "Label and taint this node as a control plane",
             node::mark_control_plane,
-            anything,
         )
+        .on_control_planes()
         .after(["kubelet-wait-bootstrap"]),
         Phase::group("wait-control-plane", "Wait until this node's control plane is healthy"),
-        for_control_planes(
-            "wait-control-plane/apiserver",
-            "",
-            async |cx| wait::component(cx, Component::ApiServer).await,
-            anything,
-        )
-        .after(["control-plane-prepare"]),
-        for_control_planes("wait-control-plane/all", "", wait_for_servers, anything)
+        Phase::new("wait-control-plane/apiserver", "", async |cx| wait::component(cx, Component::ApiServer).await)
+            .on_control_planes()
+            .after(["control-plane-prepare"]),
+        Phase::new("wait-control-plane/all", "", wait_for_servers)
+            .on_control_planes()
             .after(["wait-control-plane/apiserver"]),
+        Phase::new("confirm", "", rollback::confirm).after(["wait-control-plane", "kubelet-wait-bootstrap"]),
     ]
 }

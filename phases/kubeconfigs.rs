@@ -52,11 +52,18 @@ pub fn check(cx: &Context, account: &Account) -> Result<()> {
 }
 
 pub async fn ensure(cx: &Context, account: &Account) -> Result<()> {
+    converge(cx, account, None).await
+}
+
+/// `renewal` is a reason to reissue even a certificate that could stay, unless its CA is external.
+pub async fn converge(cx: &Context, account: &Account, renewal: Option<&str>) -> Result<()> {
     let (spec, ca, present) = (cx.spec(), authorities::load(cx, &CLUSTER_CA)?, read(cx, account.name)?);
     let (found, verdict) = credential(cx, account, &ca, &present);
     let mut kubeconfig = present.unwrap_or_default();
     let mut reasons = Vec::new();
-    if let Err(why) = verdict {
+    let fault = verdict.err().or(renewal.filter(|_| ca.can_sign()).map(str::to_owned));
+    let mut has_worked = fault.is_none();
+    if let Some(why) = fault {
         require_unless_signable(&ca, &cx.layout().kubeconfig(account.name), Err(why.clone()))?;
         let profile = (account.profile)(spec);
         let (certificate, key) = found.reissue(cx, &profile, &ca).await?;
@@ -77,6 +84,7 @@ pub async fn ensure(cx: &Context, account: &Account) -> Result<()> {
     let trusted = with_files(cx, &kubeconfig).and_then(|whole| Certificate::all_from_pem(embedded(&whole.ca)));
     if !trusted.is_ok_and(|trusted| trusted.contains(ca.certificate())) {
         reasons.extend((!is_new).then(|| "its CA is not the cluster's".to_owned()));
+        has_worked = false;
         kubeconfig.ca = Some(Material::Embedded(ca.pem().to_vec()));
     }
     if reasons.is_empty() && !is_new {
@@ -84,5 +92,8 @@ pub async fn ensure(cx: &Context, account: &Account) -> Result<()> {
     }
     // The name tells a file that the kubelet wrote, and has therefore loaded, from one that was written for it.
     kubeconfig.user_name = (account.profile)(spec).common_name;
-    cx.ensure(File::private(cx.layout().kubeconfig(account.name), kubeconfig.to_yaml()), &reasons.join("; "))
+    cx.ensure(
+        File::private(cx.layout().kubeconfig(account.name), kubeconfig.to_yaml()).revertible(has_worked),
+        &reasons.join("; "),
+    )
 }

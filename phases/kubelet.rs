@@ -2,37 +2,28 @@
 
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::edits::Editable;
+use super::edits::{self, Editable};
 use super::{authorities, kubeconfigs, wait};
 use crate::config::kubeconfig::{Kubeconfig, Material};
-use crate::config::{Component, GoDuration, Spec, last_value, yaml};
+use crate::config::{Component, GoDuration, PatchTarget, Spec, last_value, yaml};
 use crate::engine::{Action, Context, File};
 use crate::error::{Code, Error, Result};
 use crate::host::systemd::KUBELET;
 use crate::pki::table::{CLUSTER_CA, KUBELET_ACCOUNT};
 use crate::render::kubelet;
 
-/// Go writes unset fields as zeros, and which fields there are depends on the version of kubeadm.
-fn same_settings(present: &Value, wanted: &Value) -> bool {
-    match (present.as_object(), wanted.as_object()) {
-        (Some(left), Some(right)) => {
-            left.keys().chain(right.keys()).all(|key| same_settings(&present[key], &wanted[key]))
-        }
-        _ => {
-            present == wanted
-                || [present, wanted]
-                    .iter()
-                    .all(|value| [json!(null), json!(""), json!("0s"), json!({})].contains(value))
-        }
-    }
-}
-
 /// One of the kubelet's YAML files.
 fn editable<'a>(cx: &Context, path: PathBuf, render: &'a dyn Fn(&Spec) -> Result<Value>) -> Result<Editable<'a>> {
     let present = cx.read(&path)?.and_then(|bytes| yaml::read::<Value>(&bytes).ok()).filter(Value::is_object);
-    Ok(Editable { path, present, render, same: same_settings })
+    Ok(Editable { path, present, render, target: PatchTarget::Kubelet })
+}
+
+fn write(cx: &Context, settings: Editable) -> Result<()> {
+    let Some(text) = settings.due(cx)?.as_ref().map(yaml::write) else { return Ok(()) };
+    edits::claim(cx, &settings.path, &[&text])?;
+    cx.ensure(File::public(settings.path, text).with_diff().revertible(settings.present.is_some()), "")
 }
 
 pub fn check(cx: &Context) -> Result<()> {
@@ -40,7 +31,12 @@ pub fn check(cx: &Context) -> Result<()> {
 }
 
 /// Starts the kubelet unless it is running with its files as they are now.
-async fn ensure_running(cx: &Context) -> Result<()> {
+pub async fn restart_if_stale(cx: &Context) -> Result<()> {
+    restart_if_due(cx, &[]).await
+}
+
+/// Also ends the crash back-off of any of `components`.
+async fn restart_if_due(cx: &Context, components: &[Component]) -> Result<()> {
     let Some(state) = KUBELET.state().await else {
         cx.warn("this machine is not run by systemd, so start or restart the kubelet yourself");
         return Ok(());
@@ -54,7 +50,7 @@ async fn ensure_running(cx: &Context) -> Result<()> {
     let mut inputs = vec![layout.kubelet_config(), layout.kubelet_flags(), layout.kubeconfig("bootstrap-kubelet")];
     inputs.extend((!is_its_own).then(|| layout.kubeconfig("kubelet")));
     let mut reason = cx.changed_since(since, &inputs).map(|input| format!("{} changed", input.display()));
-    for component in Component::ALL {
+    for &component in components {
         // A back-off lasts up to five minutes, and lives only in the kubelet's memory.
         if reason.is_none() && cx.supervisor().is_backing_off(component).await {
             reason = Some(format!("{component} is in a crash back-off"));
@@ -70,13 +66,13 @@ pub async fn start(cx: &Context) -> Result<()> {
     let (spec, layout) = (cx.spec(), cx.layout());
     // The kubelet notices new manifests at once only in a folder that was there when it started.
     cx.make_private_folder(&layout.manifests)?;
-    cx.ensure(File::public(layout.kubelet_flags(), kubelet::flags_file(spec)).with_diff(), "")?;
+    let flags = File::public(layout.kubelet_flags(), kubelet::flags_file(spec)).with_diff();
+    cx.ensure(flags.revertible(cx.exists(&layout.kubelet_flags())), "")?;
     if kubelet::has_instance_config(spec) {
-        editable(cx, layout.kubelet_instance_config(), &|spec| Ok(kubelet::instance_config(spec)))?
-            .ensure(cx, File::public)?;
+        write(cx, editable(cx, layout.kubelet_instance_config(), &|spec| Ok(kubelet::instance_config(spec)))?)?;
     }
-    editable(cx, layout.kubelet_config(), &kubelet::config)?.ensure(cx, File::public)?;
-    ensure_running(cx).await
+    write(cx, editable(cx, layout.kubelet_config(), &kubelet::config)?)?;
+    restart_if_due(cx, &Component::ALL).await
 }
 
 /// Points kubelet.conf at the file in which the kubelet keeps its credential renewed.
@@ -100,7 +96,7 @@ pub async fn enable_rotation(cx: &Context) -> Result<()> {
             async || kubeconfigs::credential(cx, &KUBELET_ACCOUNT, &ca, &Ok(wanted.clone())).1.map_err(Error::pending);
         cx.wait(format!("the kubelet to write {}", store.display()), GoDuration::minutes(1), usable).await?;
         cx.ensure(File::private(path, wanted.to_yaml()).without_backup(), "the kubelet now renews its own credential")?;
-        ensure_running(cx).await?;
+        restart_if_due(cx, &Component::ALL).await?;
     }
     wait::kubelet(cx).await
 }

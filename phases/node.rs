@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, json};
 
 use crate::cluster::ObjectRef;
-use crate::config::{CONTROL_PLANE_ROLE, Taint};
+use crate::config::{CONTROL_PLANE_ROLE, Spec, Taint};
 use crate::engine::{Action, Context, Objects};
 use crate::error::{Error, Result};
 use crate::host::systemd::KUBELET;
@@ -14,7 +14,9 @@ use crate::render::{items, kubelet, rbac};
 /// single-node cluster, is not put back.
 const APPLIED_TAINTS: &str = "bootstrap/applied-taints";
 
-fn this_node(cx: &Context) -> ObjectRef {
+pub const SOCKET_ANNOTATION: &str = "kubeadm.alpha.kubernetes.io/cri-socket";
+
+pub fn this_node(cx: &Context) -> ObjectRef {
     ObjectRef::new::<Node>(None, &cx.spec().registered_name())
 }
 
@@ -69,14 +71,17 @@ pub async fn mark_control_plane(cx: &Context) -> Result<()> {
     cluster.amend(&this_node(cx), init.timeouts.kubelet_health, "marked as a control plane", edit).await
 }
 
-/// Records the runtime's socket where a kubeadm that has no instance configuration looks for it.
+/// A kubeadm that has no instance configuration looks there for the runtime's socket.
+pub fn needs_socket_annotation(spec: &Spec) -> bool {
+    spec.sandbox.is_none() && (!kubelet::has_instance_config(spec) || spec.release.annotates_cri_socket)
+}
+
 pub async fn annotate_cri_socket(cx: &Context, cluster: &Objects<'_>) -> Result<()> {
     let spec = cx.spec();
-    if spec.sandbox.is_some() || (kubelet::has_instance_config(spec) && !spec.release.annotates_cri_socket) {
+    if !needs_socket_annotation(spec) {
         return Ok(());
     }
-    let edit =
-        |_: &Value| json!({"metadata": {"annotations": {"kubeadm.alpha.kubernetes.io/cri-socket": spec.cri_socket}}});
+    let edit = |_: &Value| json!({"metadata": {"annotations": {SOCKET_ANNOTATION: spec.cri_socket}}});
     cluster.amend(&this_node(cx), spec.init().timeouts.kubelet_health, "runtime socket recorded", edit).await
 }
 

@@ -11,7 +11,11 @@ use crate::render::{rbac, stored};
 /// Refuses a configuration that would break the cluster that this node is part of.
 pub fn check(cx: &Context) -> Result<()> {
     let Some(running) = &cx.spec().running else { return Ok(()) };
-    let changes = breaking_changes(running, &cx.spec().config);
+    let mut running = running.clone();
+    if cx.spec().upgrade.is_some() {
+        running.cluster.version.clone_from(&cx.spec().cluster().version);
+    }
+    let changes = breaking_changes(&running, &cx.spec().config);
     if changes.is_empty() {
         return Ok(());
     }
@@ -41,18 +45,21 @@ pub async fn mark_sandbox(cx: &Context) -> Result<()> {
 }
 
 pub async fn store(cx: &Context) -> Result<()> {
-    cx.ensure(File::private(cx.layout().stored_config(), cx.spec().config.to_stored_yaml()).with_diff(), "")
+    let (spec, mut config) = (cx.spec(), cx.spec().config.clone());
+    config.init = spec.upgrade.as_ref().map_or(config.init, |upgrade| upgrade.lasting.clone());
+    let file = File::private(cx.layout().stored_config(), config.to_stored_yaml());
+    cx.ensure(file.with_diff().revertible(spec.running.is_some()), "")
 }
 
 pub async fn upload_cluster_config(cx: &Context) -> Result<()> {
-    cx.cluster()
-        .await?
-        .ensure_all(rbac::kubeadm_config_readers().into_iter().chain([stored::cluster_config(cx.spec())]))
-        .await
+    let cluster = cx.cluster().await?;
+    let map = cluster.unless_stored(stored::cluster_config(cx.spec())).await?;
+    cluster.ensure_all(rbac::kubeadm_config_readers().into_iter().chain(map)).await
 }
 
 pub async fn upload_kubelet_config(cx: &Context) -> Result<()> {
     let cluster = cx.cluster().await?;
-    cluster.ensure_all(rbac::kubelet_config_readers().into_iter().chain([stored::kubelet(cx.spec())])).await?;
+    let map = cluster.unless_stored(stored::kubelet(cx.spec())).await?;
+    cluster.ensure_all(rbac::kubelet_config_readers().into_iter().chain(map)).await?;
     node::annotate_cri_socket(cx, &cluster).await
 }

@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
-use super::authorities;
 use super::edits::Editable;
-use crate::config::{Component, Spec, yaml};
+use super::{authorities, replacement};
+use crate::config::hardening::HardeningFile;
+use crate::config::{Component, PatchTarget, Spec, yaml};
 use crate::engine::{Action, Context, File, resolve};
 use crate::error::{Code, Error, Result};
 use crate::pki::table::CLUSTER_CA;
@@ -44,7 +45,7 @@ fn editable<'a>(
         path: cx.layout().manifest(component),
         present: on_disk(cx, component)?,
         render,
-        same: pod::means_the_same,
+        target: PatchTarget::Pod(component),
     })
 }
 
@@ -53,7 +54,36 @@ pub fn check(cx: &Context, component: Component) -> Result<()> {
         return Ok(());
     }
     let surroundings = surroundings(cx)?;
+    if let Some(present) = on_disk(cx, component)?.filter(|_| cx.spec().running.is_some()) {
+        check_succession(cx, component, &present, &pod::manifest(cx.spec(), component, &surroundings)?)?;
+    }
     editable(cx, component, &|spec| pod::manifest(spec, component, &surroundings))?.check(cx)
+}
+
+/// Refuses a new manifest under which the cluster's data could not be read, or that is an upgrade in disguise.
+fn check_succession(cx: &Context, component: Component, present: &Value, wanted: &Value) -> Result<()> {
+    let (spec, encryption) = (cx.spec(), HardeningFile::Encryption.flag());
+    let refuse = |why: String, hint: &str| Err(Error::new(Code::UnsafeChange, why).hint(hint));
+    match (pod::version(present), pod::version(wanted)) {
+        _ if spec.options.force => Ok(()),
+        _ if pod::flag(present, encryption).is_some() && pod::flag(wanted, encryption).is_none() => refuse(
+            format!("without --{encryption}, the API server could not read the Secrets that it has encrypted"),
+            "add it to apiServer.extraArgs, or pass --force once they have been decrypted",
+        ),
+        (Some(old), Some(new)) if component == Component::Etcd && new.major_minor() < old.major_minor() => refuse(
+            format!("etcd cannot go back from {old} to {new}: its data is in the newer format"),
+            "set etcd.local.imageTag",
+        ),
+        (Some(old), Some(new))
+            if component != Component::Etcd && old != new && new == spec.version && spec.upgrade.is_none() =>
+        {
+            refuse(
+                format!("this node's control plane is at {old} and the cluster at {new}, so an upgrade is under way"),
+                "finish it with `bootstrap upgrade apply` on the first control plane, and `bootstrap upgrade node` on the others",
+            )
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Refuses to start an empty etcd under a cluster that has had one.
@@ -69,8 +99,8 @@ pub fn check_etcd_data(cx: &Context) -> Result<()> {
     .hint("mount or restore the data, reset the node, or pass --force to start with an empty cluster"))
 }
 
-/// Writes the manifest unless the one on disk means the same, and returns it.
-pub fn write(cx: &Context, component: Component, surroundings: &Surroundings) -> Result<Value> {
+/// Writes the manifest unless the one on disk means the same. A pod that it replaces is seen to work again.
+pub async fn write(cx: &Context, component: Component, surroundings: &Surroundings) -> Result<()> {
     if let Some(data) = cx.layout().etcd_data.as_ref().filter(|_| component == Component::Etcd) {
         // Left to the kubelet, the folder would be readable by all.
         cx.make_private_folder(data)?;
@@ -79,20 +109,28 @@ pub fn write(cx: &Context, component: Component, surroundings: &Surroundings) ->
         let lone = authorities::load(cx, &CLUSTER_CA)?.certificate().pem();
         cx.ensure(File::public(cx.layout().lone_ca_certificate(), lone), "ca.crt changed")?;
     }
-    editable(cx, component, &|spec| pod::manifest(spec, component, surroundings))?.ensure(cx, File::private)
+    let render = |spec: &Spec| pod::manifest(spec, component, surroundings);
+    let manifest = editable(cx, component, &render)?;
+    let Some(wanted) = manifest.due(cx)? else { return Ok(()) };
+    replacement::prepare(cx, component, &wanted).await?;
+    let recorded = if manifest.present.is_some() { |file: File| file.revertible(true) } else { |file| file };
+    replacement::replace(
+        cx,
+        component,
+        (&yaml::write(&wanted), ""),
+        manifest.present.as_ref().unwrap_or(&wanted),
+        recorded,
+    )
+    .await
 }
 
-pub async fn ensure(cx: &Context, component: Component) -> Result<()> {
-    if !runs_here(cx.spec(), component) {
-        cx.skip("etcd is external");
-        return Ok(());
-    }
-    let manifest = write(cx, component, &surroundings(cx)?)?;
-    let (supervisor, layout) = (cx.supervisor(), cx.layout());
+/// Restarts a component that has not read its files as they are now. In a sandbox, also starts one.
+pub async fn start_if_due(cx: &Context, component: Component) -> Result<()> {
+    let (supervisor, layout, manifest) = (cx.supervisor(), cx.layout(), on_disk(cx, component)?.unwrap_or_default());
     let restart = supervisor.restart(component, &manifest);
-    // On a node it is the kubelet that starts a pod, and replaces it when its manifest changes.
+    // On a node it is the kubelet that starts a pod.
     let on_node = supervisor.runtime().is_some();
-    let Some(since) = supervisor.running_since(component).await else {
+    let Some(since) = cx.started(component, supervisor.running_since(component).await) else {
         return if on_node { Ok(()) } else { cx.act(Action::Started, component, "", restart).await };
     };
     // Certificates are reloaded as they change; these files are read once.
@@ -106,4 +144,13 @@ pub async fn ensure(cx: &Context, component: Component) -> Result<()> {
         Some(input) => cx.act(Action::Restarted, component, &format!("{} changed", input.display()), restart).await,
         None => Ok(()),
     }
+}
+
+pub async fn ensure(cx: &Context, component: Component) -> Result<()> {
+    if !runs_here(cx.spec(), component) {
+        cx.skip("etcd is external");
+        return Ok(());
+    }
+    write(cx, component, &surroundings(cx)?).await?;
+    start_if_due(cx, component).await
 }

@@ -20,6 +20,8 @@ mod render;
 
 mod config;
 
+mod digest;
+
 mod grpc;
 
 mod retry;

@@ -17,6 +17,7 @@ pub async fn ensure_one(cx: &Context, runtime: &Runtime, image: &str, policy: Pu
     match (runtime.has_image(image).await?, policy) {
         (_, PullPolicy::Never) | (true, PullPolicy::IfNotPresent) => Ok(()),
         (true, PullPolicy::Always) => cx.quietly(pull).await,
+        (false, _) if cx.has_acted(Action::Pulled, image) => Ok(()),
         (false, _) => cx.act(Action::Pulled, image, "", pull).await,
     }
 }

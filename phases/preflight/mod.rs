@@ -1,13 +1,14 @@
 //! The checks before anything is written, under kubeadm's names so that `--ignore-preflight-errors` works.
 
 mod external_etcd;
-mod images;
+pub mod images;
 mod machine;
 mod network;
 mod ports;
 mod runtime;
 pub mod security;
 
+pub use self::machine::privileges;
 use crate::config::ignores;
 use crate::engine::{Context, Effects};
 use crate::error::{Code, Error, Result};
@@ -49,7 +50,7 @@ pub async fn run(cx: &Context) -> Result<()> {
         let (ports, etcd) = tokio::join!(ports::control_plane(cx), external_etcd::check(cx));
         return report(cx, ignored, ports.into_iter().chain(etcd));
     }
-    report(cx, ignored, machine::privileges())?;
+    report(cx, ignored, privileges())?;
     if cx.spec().is_worker() {
         report(cx, ignored, machine::any_node(cx).await)?;
     } else {

@@ -56,9 +56,7 @@ fn findings(cx: &Context, manifest: &Value) -> Vec<Finding> {
 
 pub fn check(cx: &Context) -> Result<()> {
     let spec = cx.spec();
-    if spec.is_worker() {
-        return Ok(());
-    }
+
     let manifest = pod::manifest(spec, Component::ApiServer, &Surroundings::default())?;
     // Whoever runs single phases on a new node may put the files in place afterwards.
     let is_binding = !spec.options.is_one_phase || spec.running.is_some();

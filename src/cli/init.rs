@@ -10,9 +10,10 @@ use super::{Session, phases};
 use crate::config::Kind::{Cluster, Init};
 use crate::config::{Layout, RunOptions, Spec};
 use crate::engine::resolve::{self, Request};
-use crate::engine::{self, Context, Event};
+use crate::engine::{Context, Event};
 use crate::error::{Code, Error, Result};
 use crate::host::Lock;
+use crate::phases::rollback;
 
 const FLAGS: &[Flag] = &[
     Flag::new("config", Text("FILE"), "A kubeadm configuration file; flags take precedence over it").also_for("*"),
@@ -95,7 +96,7 @@ pub fn command() -> Command {
     let command = Command::new("init").about("Set up a control plane, or bring this one back to its configuration");
     phases::attach(
         command,
-        &crate::phases::init::phases(),
+        &crate::phases::init::phases(false),
         FLAGS,
         "bootstrap init --pod-network-cidr 10.244.0.0/16",
         |command| command,
@@ -152,10 +153,10 @@ fn next_steps(spec: &Spec) -> String {
 
 pub async fn run(session: &Session, matches: &ArgMatches) -> Result<()> {
     let (only, matches) = phases::chosen(matches);
-    let (request, phases) =
-        (Request { only, ..request(session, Given(matches), FLAGS)? }, crate::phases::init::phases());
+    let request = Request { only, ..request(session, Given(matches), FLAGS)? };
     let _lock = Lock::take(request.sandbox.as_deref(), Given(matches).switch("dry-run"))?;
     let (mut spec, _ports) = resolve::init::spec(&request, &|text| session.warn(text)).await?;
+    let phases = crate::phases::init::phases(spec.running.is_some());
     let selection = request.selection(&spec.init().skip_phases, &phases)?;
     if let Some(recovery) =
         crate::phases::init::recovery(&selection).filter(|_| spec.unconfirmed && !spec.init().dry_run)
@@ -167,19 +168,16 @@ pub async fn run(session: &Session, matches: &ArgMatches) -> Result<()> {
                 sink(event);
             }
         };
-        engine::run(&Context::of(spec, Rc::new(changes_only)), &phases, &recovery).await?;
+        rollback::run(&Context::of(spec, Rc::new(changes_only)), &phases, &recovery).await?;
         (spec, _) = resolve::init::spec(&request, &drop).await?;
         if spec.unconfirmed {
-            return Err(Error::new(
-                Code::ApiFailed,
-                "the cluster's configuration cannot be read through this node's API server",
-            )
-            .hint("run the same command again once that server is up, or pass the configuration with --config"));
+            return Err(resolve::upgrade::unreadable()
+                .hint("run the same command again once that server is up, or pass the configuration with --config"));
         }
     }
     let waits = phases.iter().any(|phase| phase.is_in("wait-control-plane") && selection.includes(phase));
     let advice = (request.only.is_none() && waits && !spec.init().dry_run).then(|| next_steps(&spec));
-    engine::run(&Context::of(spec, session.sink()), &phases, &selection).await?;
+    rollback::run(&Context::of(spec, session.sink()), &phases, &selection).await?;
     advice.inspect(|text| session.renderer.advise(text));
     Ok(())
 }

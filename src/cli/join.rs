@@ -7,10 +7,11 @@ use super::flags::{Flag, Given};
 use super::{Session, phases};
 use crate::config::Kind::Join;
 use crate::config::RunOptions;
+use crate::engine::Context;
 use crate::engine::resolve::{self, Request, Setting};
-use crate::engine::{self, Context};
 use crate::error::{Code, Error, Result};
 use crate::host::Lock;
+use crate::phases::rollback;
 
 const ENDPOINT: &str = "ENDPOINT";
 const DISCOVERY_TOKEN: &str = "discovery.bootstrapToken.token";
@@ -123,7 +124,7 @@ pub async fn run(session: &Session, matches: &ArgMatches) -> Result<()> {
     let role = if spec.is_worker() { "a worker" } else { "a control plane" };
     let advice =
         format!("This node has joined the cluster, as {role}. `kubectl get node {}` shows it.", spec.registered_name());
-    engine::run(&Context::of(spec, session.sink()), &phases, &selection).await?;
+    rollback::run(&Context::of(spec, session.sink()), &phases, &selection).await?;
     if !dry_run && phases.iter().any(|phase| phase.name == "kubelet-wait-bootstrap" && selection.includes(phase)) {
         session.renderer.advise(&advice);
     }

@@ -2,6 +2,7 @@
 
 mod about;
 mod apply;
+mod ask;
 mod certs;
 mod config;
 mod etcd;
@@ -16,6 +17,7 @@ mod structured;
 mod table;
 mod text;
 mod token;
+mod upgrade;
 mod words;
 
 use std::path::PathBuf;
@@ -108,6 +110,7 @@ fn command(name: &str) -> Command {
             init::command(),
             join::command(),
             reset::command(),
+            upgrade::command(),
             apply::command(),
             token::command(),
             config::command(),
@@ -128,6 +131,7 @@ async fn dispatch(program: &'static str, matches: &ArgMatches, renderer: Rc<dyn 
     match matches.subcommand() {
         Some(("init", matches)) => init::run(&session, matches).await,
         Some(("apply", matches)) => apply::run(&session, matches).await,
+        Some(("upgrade", matches)) => upgrade::run(&session, matches).await,
         Some(("join", matches)) => join::run(&session, matches).await,
         Some(("token", matches)) => token::run(&session, matches).await,
         Some(("certs", matches)) => certs::certs(&session, matches).await,

@@ -9,7 +9,7 @@ use crate::config::Kind::Reset;
 use crate::config::RunOptions;
 use crate::engine::resolve::{self, Request};
 use crate::engine::{self, Context};
-use crate::error::{Code, Error, Result};
+use crate::error::Result;
 use crate::host::{Lock, Processes, Runtime, Supervisor};
 
 const FLAGS: &[Flag] = &[
@@ -50,18 +50,6 @@ pub fn command() -> Command {
     phases::attach(command, &crate::phases::reset::phases(), FLAGS, "bootstrap reset --force", |command| command)
 }
 
-/// Asks on the terminal, or takes the answer from a pipe.
-async fn confirm(question: String) -> Result<()> {
-    let answer = tokio::task::spawn_blocking(move || {
-        eprint!("{question} [y/N] ");
-        std::io::stdin().lines().next().and_then(Result::ok)
-    });
-    match answer.await.ok().flatten().map(|line| line.trim().to_lowercase()).as_deref() {
-        Some("y" | "yes") => Ok(()),
-        _ => Err(Error::new(Code::Aborted, "nothing was reset").hint("answer y, or pass --force")),
-    }
-}
-
 pub async fn run(session: &Session, matches: &ArgMatches) -> Result<()> {
     let (only, matches) = phases::chosen(matches);
     let given = Given(matches);
@@ -83,7 +71,7 @@ pub async fn run(session: &Session, matches: &ArgMatches) -> Result<()> {
     };
     let (selection, dry_run) = (request.selection(&spec.config.skip_phases, &phases)?, spec.config.dry_run);
     if !dry_run && !spec.config.force && selection.includes(&phases[0]) {
-        confirm(question).await?;
+        super::ask::confirm(question, "nothing was reset", "--force").await?;
     }
     let layout = spec.node.layout.clone();
     engine::run(&Context::new(spec, layout, supervisor, dry_run, session.sink()), &phases, &selection).await

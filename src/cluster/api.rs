@@ -19,6 +19,10 @@ const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
 const LARGEST_ANSWER: usize = 64 << 20;
 pub(super) const FIELD_MANAGER: &str = "bootstrap";
 
+pub(super) const JSON: &str = "application/json";
+pub(super) const APPLY: &str = "application/apply-patch+yaml";
+pub(super) const MERGE_PATCH: &str = "application/merge-patch+json";
+
 type Request = http::Request<Vec<u8>>;
 
 #[derive(Clone, Debug)]
@@ -45,7 +49,11 @@ impl ApiError {
 
     /// An apply with an unknown field, or a value of the wrong type, is answered as if the server were at fault.
     pub fn is_about_shape(&self) -> bool {
-        self.is(|status| status.message.starts_with("failed to create typed patch object"))
+        self.is(|status| {
+            ["failed to create typed patch object", "failed to convert new object"]
+                .iter()
+                .any(|words| status.message.starts_with(words))
+        })
     }
 
     pub fn is_transient(&self) -> bool {
@@ -190,14 +198,14 @@ impl Api {
         self.send(http::Request::get(path).body(Vec::new())).await
     }
 
-    /// One attempt at any request with a JSON answer. A patch is a server-side apply.
+    /// One attempt at any request with a JSON answer. A body comes with its media type.
     pub(super) async fn try_call(
         &self,
         method: http::Method,
         path: &str,
-        body: Option<&Value>,
+        body: Option<(&str, &Value)>,
     ) -> Result<Value, ApiError> {
-        let format = if method == http::Method::PATCH { "application/apply-patch+yaml" } else { "application/json" };
+        let (format, body) = body.map_or((JSON, None), |(format, body)| (format, Some(body)));
         let request = http::Request::builder().method(method).uri(path).header(http::header::CONTENT_TYPE, format);
         self.json(request.body(body.map(as_yaml).unwrap_or_default())).await
     }

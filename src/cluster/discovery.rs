@@ -48,7 +48,7 @@ fn untrusted(why: impl std::fmt::Display) -> Error {
     Error::new(Code::DiscoveryFailed, why)
 }
 
-fn cluster_info() -> ObjectRef {
+pub fn cluster_info() -> ObjectRef {
     ObjectRef::new::<ConfigMap>(Some(PUBLIC), "cluster-info")
 }
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use futures::FutureExt;
 use futures::future::{join_all, select_ok};
-use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+use futures::{FutureExt, TryStreamExt};
+use tonic::transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Identity};
 
 use crate::error::{Code, Error, Result, root_cause};
 use crate::grpc::{self, messages};
@@ -27,6 +27,7 @@ messages! {
     ListRequest { 1 [bool] linearizable: bool, }
     ListResponse { 2 [message, repeated] members: Vec<Member>, }
     AddRequest { 1 [string, repeated] peer_urls: Vec<String>, 2 [bool] is_learner: bool, }
+    SnapshotPart { 3 [bytes = "vec"] blob: Vec<u8>, }
     Header { 1 [uint64] cluster_id: u64, 2 [uint64] member_id: u64, }
     StatusResponse { 1 [message, optional] header: Option<Header>, 2 [string] version: String, 4 [uint64] leader: u64, }
 }
@@ -83,6 +84,19 @@ pub fn quorum_objection(members: &[(Member, Health)], leaving: &Member) -> Optio
     })
 }
 
+/// Why stopping a member for a moment would stop a cluster that is meant to survive that.
+pub fn restart_objection(members: &[(Member, Health)], name: &str) -> Option<String> {
+    let voters = || members.iter().filter(|(member, _)| !member.is_learner);
+    let (all, others) =
+        (voters().count(), voters().filter(|(member, health)| health.is_up() && member.name != name).count());
+    (all > 2 && others * 2 <= all).then(|| format!("only {others} of its {all} voting members would be left running"))
+}
+
+/// Every failure is transient: etcd also refuses changes for a few seconds after the last one.
+fn failed(url: &str, why: &str) -> Error {
+    Error::new(Code::EtcdFailed, format!("etcd at {url}: {}", why.trim_start_matches("etcdserver: "))).transient()
+}
+
 /// The members at some URLs, any of which may be down.
 pub struct Etcd {
     tls: ClientTlsConfig,
@@ -112,7 +126,17 @@ impl Etcd {
         Ok((status.header.unwrap_or_default().cluster_id, status.version))
     }
 
-    /// Every failure is transient: etcd also refuses changes for a few seconds after the last one.
+    fn channel(&self, url: &str) -> Result<Channel> {
+        let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|error| failed(url, &root_cause(&error)))?;
+        let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let secured = if url.starts_with("https:") {
+            endpoint.tls_config(self.tls.clone().domain_name(host))
+        } else {
+            Ok(endpoint)
+        };
+        Ok(secured.map_err(|error| failed(url, &root_cause(&error)))?.connect_lazy())
+    }
+
     async fn call<Q: prost::Message + 'static, A: prost::Message + Default + 'static>(
         &self,
         url: &str,
@@ -120,21 +144,8 @@ impl Etcd {
         request: Q,
         deadline: Duration,
     ) -> Result<A> {
-        let failed = |why: String| {
-            Error::new(Code::EtcdFailed, format!("etcd at {url}: {}", why.trim_start_matches("etcdserver: ")))
-                .transient()
-        };
-        let endpoint = Endpoint::from_shared(url.to_owned()).map_err(|error| failed(root_cause(&error)))?;
-        let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']).to_owned();
-        let secured = if url.starts_with("https:") {
-            endpoint.tls_config(self.tls.clone().domain_name(host))
-        } else {
-            Ok(endpoint)
-        };
-        let endpoint = secured.map_err(|error| failed(root_cause(&error)))?;
-        grpc::call(&endpoint.connect_lazy(), format!("/etcdserverpb.{method}"), request, deadline)
-            .await
-            .map_err(|status| failed(grpc::cause(&status)))
+        let answer = grpc::call(&self.channel(url)?, format!("/etcdserverpb.{method}"), request, deadline).await;
+        answer.map_err(|status| failed(url, &grpc::cause(&status)))
     }
 
     async fn list(&self, linearizable: bool) -> Result<Membership<'_>> {
@@ -188,6 +199,16 @@ impl Membership<'_> {
 
     async fn change(&self, method: &str, request: impl prost::Message + 'static) -> Result<()> {
         self.etcd.call::<_, Empty>(&self.url, &format!("Cluster/{method}"), request, DEADLINE).await.map(drop)
+    }
+
+    /// Hands over the member's database, part by part, and then its SHA-256.
+    pub async fn snapshot(&self, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let (channel, broken) =
+            (self.etcd.channel(&self.url)?, |status| failed(&self.url, &grpc::cause(&status)).finally());
+        let parts = grpc::stream(&channel, "/etcdserverpb.Maintenance/Snapshot".to_owned(), Empty {}, 6 * DEADLINE)
+            .await
+            .map_err(broken)?;
+        parts.map_err(broken).try_for_each(|SnapshotPart { blob }| std::future::ready(take(&blob))).await
     }
 
     pub async fn add_learner(&self, peer_urls: &[String]) -> Result<()> {

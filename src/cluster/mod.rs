@@ -10,6 +10,7 @@ pub mod etcd;
 pub mod fake;
 mod object;
 pub mod readiness;
+pub mod tls;
 
 pub use api::{Api, ApiError};
 pub use connect::Route;

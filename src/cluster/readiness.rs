@@ -17,8 +17,8 @@ pub fn is_true(object: &Value, kind: &str) -> bool {
     condition(object, kind)["status"] == "True"
 }
 
-/// The reason and message of a condition or a container's state.
-fn words(state: &Value, otherwise: &str) -> String {
+/// The reason and message of a condition, an event or a container's state.
+pub fn words(state: &Value, otherwise: &str) -> String {
     let parts: Vec<_> =
         ["reason", "message"].iter().filter_map(|key| state[key].as_str()).filter(|text| !text.is_empty()).collect();
     if parts.is_empty() { otherwise.to_owned() } else { parts.join(": ") }

@@ -193,6 +193,23 @@ impl ClusterConfig {
         }
     }
 
+    /// As [`Self::extras`]. etcd takes no volumes, and an external one takes nothing.
+    #[expect(clippy::type_complexity, reason = "the same three lists as above")]
+    pub fn extras_mut(
+        &mut self,
+        component: Component,
+    ) -> Option<(&mut Vec<Arg>, Option<&mut Vec<Mount>>, &mut Vec<EnvVar>)> {
+        let (api, extras) = (
+            &mut self.api_server,
+            if component == Component::Scheduler { &mut self.scheduler } else { &mut self.controller_manager },
+        );
+        match component {
+            Component::Etcd => self.etcd.local.as_mut().map(|etcd| (&mut etcd.extra_args, None, &mut etcd.extra_envs)),
+            Component::ApiServer => Some((&mut api.extra_args, Some(&mut api.extra_volumes), &mut api.extra_envs)),
+            _ => Some((&mut extras.extra_args, Some(&mut extras.extra_volumes), &mut extras.extra_envs)),
+        }
+    }
+
     /// The value that the user gave one of a component's flags.
     pub fn arg(&self, component: Component, name: &str) -> Option<&str> {
         last_value(self.extras(component).0, name)

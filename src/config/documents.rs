@@ -228,6 +228,11 @@ impl Documents {
         self.conclude(config, findings, mistakes)
     }
 
+    pub fn upgrade(&self) -> Result<(UpgradeConfig, Vec<String>)> {
+        let mut findings = self.findings();
+        self.conclude(self.read(Kind::Upgrade, &mut findings), findings, Vec::new())
+    }
+
     pub fn reset(&self) -> Result<(ResetConfig, Vec<String>)> {
         let mut findings = self.findings();
         self.conclude(self.read(Kind::Reset, &mut findings), findings, Vec::new())
@@ -235,8 +240,7 @@ impl Documents {
 
     /// Checks every document, and returns each in the current format with its defaults.
     pub fn everything(&self) -> Result<(Vec<Value>, Vec<String>)> {
-        let mut findings = self.findings();
-        let upgrade = self.conclude(self.read::<UpgradeConfig>(Kind::Upgrade, &mut findings), findings, Vec::new());
+        let upgrade = self.upgrade();
         let (config, join, reset) = (self.configuration(), self.join(self.has(Kind::Join)), self.reset());
         let errors = [config.as_ref().err(), join.as_ref().err(), reset.as_ref().err(), upgrade.as_ref().err()];
         Error::all(errors.into_iter().flatten().cloned())?;
@@ -283,6 +287,16 @@ struct Findings {
 }
 
 impl Configuration {
+    /// A file with what all nodes share.
+    pub fn to_shared_yaml(&self) -> String {
+        let components = [(Kind::Kubelet, &self.kubelet), (Kind::KubeProxy, &self.kube_proxy)];
+        let components = components
+            .into_iter()
+            .filter(|(_, settings)| !settings.is_null())
+            .map(|(kind, settings)| kind.document(settings));
+        yaml::write_all([Kind::Cluster.document(&self.cluster)].into_iter().chain(components))
+    }
+
     /// A file that gives this configuration again, but for secrets and what holds for one run only.
     pub fn to_stored_yaml(&self) -> String {
         let mut init = InitConfig { certificate_key: None, dry_run: false, ..self.init.clone() };

@@ -130,6 +130,16 @@ impl Layout {
         self.state.join("has-served")
     }
 
+    /// Exists while a change to the node has not been seen to work.
+    pub fn undo_record(&self) -> PathBuf {
+        self.state.join("unconfirmed.json")
+    }
+
+    /// Where kubeadm leaves what it saves before an upgrade. `reset` keeps it.
+    pub fn backups(&self) -> PathBuf {
+        self.kubeconfigs.join("tmp")
+    }
+
     /// A sandbox's ports. This file is what makes a folder a sandbox.
     pub fn sandbox_ports(&self) -> PathBuf {
         self.state.join("sandbox-ports.json")

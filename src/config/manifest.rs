@@ -63,10 +63,10 @@ fn documents(text: &str) -> Vec<(u64, &str)> {
     starts.iter().zip(ends).map(|((before, start), end)| (*before, &text[*start..end])).collect()
 }
 
-/// JSON objects one after another, as `jq` prints them, are no YAML stream.
+/// Some JSON is no YAML: objects one after another, as `jq` prints them, or a string with a control character.
 fn json_series(text: &str, source: &str) -> Option<Vec<Node>> {
     let values: Vec<Value> = serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>().ok()?;
-    (values.len() > 1).then(|| values.iter().map(|value| Node::from_value(value, &Origin::named(source))).collect())
+    Some(values.iter().map(|value| Node::from_value(value, &Origin::named(source))).collect())
 }
 
 /// The entries of a map that can only hold text, as they were spelt: `8080` and `no` need no quotes there.
@@ -82,9 +82,9 @@ fn as_text(map: &Node) -> Option<Value> {
 /// Moves `stringData` into `data`, as the server would; left there, a key that is dropped later would stay.
 /// The server's own complaints about either quote the value.
 fn settle_secret(node: &Node, secret: &mut Value) -> Result<()> {
-    for (key, text) in secret["data"].as_object().into_iter().flatten() {
-        let compact: String = text.as_str().unwrap_or_default().split_whitespace().collect();
-        if serde_json::from_value::<k8s_openapi::ByteString>(compact.into()).is_err() {
+    for (key, text) in secret["data"].as_object_mut().into_iter().flatten() {
+        *text = text.as_str().unwrap_or_default().split_whitespace().collect::<String>().into();
+        if serde_json::from_value::<k8s_openapi::ByteString>(text.clone()).is_err() {
             let why = format!("data.{key} is not base64; plain text goes under stringData");
             return Err(invalid(&node.nearest("data").origin, why));
         }
@@ -172,7 +172,7 @@ pub fn parse(source: &str, bytes: &[u8]) -> Vec<Result<Manifest>> {
         Err(error) => return vec![Err(unreadable(error))],
     };
     for (before, document) in documents(&text) {
-        match json_series(document, source).map_or_else(|| Node::parse_part(source, document, before), Ok) {
+        match Node::parse_part(source, document, before).or_else(|error| json_series(document, source).ok_or(error)) {
             Ok(nodes) => nodes.iter().for_each(|node| unpack(node, None, &mut found)),
             Err(error) => found.push(Err(unreadable(error))),
         }
@@ -234,6 +234,11 @@ mod tests {
     fn a_secrets_values_are_checked_here_and_never_quoted() {
         let secret = |fields| format!("apiVersion: v1\nkind: Secret\nmetadata: {{name: a}}\n{fields}");
         assert_eq!(only(&secret("stringData: {pin: 1234}"))["data"], json!({"pin": "MTIzNA=="}));
+        assert_eq!(
+            only(&secret("data: {a: MTIz NA==, b: 12e45678}"))["data"],
+            json!({"a": "MTIzNA==", "b": "12e45678"})
+        );
+        assert_eq!(read(&secret("stringData:\n  a: !hunter2")), ["f:5: a value that starts with ! needs quotes"]);
         assert_eq!(
             read(&secret("data: {a: hunter2!}")),
             ["f:4: data.a is not base64; plain text goes under stringData"]

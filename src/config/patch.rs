@@ -20,7 +20,7 @@ impl PatchTarget {
         Component::ALL.into_iter().map(Self::Pod).chain([Self::Kubelet, Self::CoreDns, Self::KubeProxy])
     }
 
-    fn prefix(self) -> &'static str {
+    pub fn prefix(self) -> &'static str {
         match self {
             Self::Pod(component) => component.word(),
             Self::Kubelet => "kubeletconfiguration",

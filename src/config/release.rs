@@ -23,6 +23,15 @@ impl Version {
         (self.0.major, self.0.minor)
     }
 
+    /// Such as `rc.1`. It is empty for a release.
+    pub fn stage(&self) -> &str {
+        self.0.pre.as_str()
+    }
+
+    pub fn has_numbers_of(&self, other: &Self) -> bool {
+        (self.major_minor(), self.0.patch) == (other.major_minor(), other.0.patch)
+    }
+
     /// An image tag cannot hold the `+` of a build suffix.
     pub fn image_tag(&self) -> String {
         self.to_string().replace('+', "_")

@@ -41,7 +41,34 @@ pub struct Spec {
     pub sandbox: Option<SandboxSpec>,
     /// Set when the node joins a cluster rather than founding one.
     pub join: Option<JoinSpec>,
+    pub upgrade: Option<UpgradeSpec>,
+    pub installed: Installed,
     pub options: RunOptions,
+}
+
+/// What a running node has in place of this program's defaults. Each patch release of kubeadm has its own, and
+/// only an upgrade moves them.
+#[derive(Clone, Debug, Default)]
+pub struct Installed {
+    pub etcd_tag: Option<String>,
+    pub coredns_tag: Option<String>,
+    pub pause_tag: Option<String>,
+    /// The kubelet is given the runtime's socket by a flag.
+    pub has_socket_flag: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct UpgradeSpec {
+    /// The version that the cluster stores.
+    pub from: Version,
+    /// The versions that this node's manifests have.
+    pub present: Vec<Version>,
+    pub installed_before: Installed,
+    /// `upgrade node`: the cluster has changed already, and this node catches up.
+    pub follows_cluster: bool,
+    pub renews_certificates: bool,
+    /// The node's settings without what holds for this run only.
+    pub lasting: InitConfig,
 }
 
 #[derive(Clone, Debug)]
@@ -118,6 +145,20 @@ impl Spec {
         self.running.clone().map(|config| Self { config, ..self.clone() })
     }
 
+    /// The specs from which the node's present files may have been made, the likeliest first.
+    pub fn precedents(&self) -> Vec<Self> {
+        let Some(upgrade) = &self.upgrade else { return Vec::from_iter(self.as_running()) };
+        let at = |config: &Configuration, version: &Version| {
+            let (mut config, installed) = (config.clone(), upgrade.installed_before.clone());
+            config.cluster.version = Some(version.clone());
+            Some(Self { config, installed, release: version.release().ok()?, version: version.clone(), ..self.clone() })
+        };
+        let versions = upgrade.present.iter().chain([&self.version]);
+        versions
+            .flat_map(|version| self.running.iter().chain([&self.config]).filter_map(move |config| at(config, version)))
+            .collect()
+    }
+
     pub fn init(&self) -> &InitConfig {
         &self.config.init
     }
@@ -164,8 +205,18 @@ impl Spec {
         Endpoint::new(self.address, self.port(Component::ApiServer)).url()
     }
 
-    fn etcd_tag(&self) -> &str {
-        self.cluster().etcd.local.as_ref().and_then(|etcd| etcd.image_tag.as_deref()).unwrap_or(self.release.etcd)
+    pub fn etcd_tag(&self) -> &str {
+        let chosen = self.cluster().etcd.local.as_ref().and_then(|etcd| etcd.image_tag.as_deref());
+        chosen.or(self.installed.etcd_tag.as_deref()).unwrap_or(self.release.etcd)
+    }
+
+    pub fn coredns_tag(&self) -> &str {
+        self.cluster()
+            .dns
+            .image_tag
+            .as_deref()
+            .or(self.installed.coredns_tag.as_deref())
+            .unwrap_or(self.release.coredns)
     }
 
     /// etcd's major and minor version. A tag that is not a version is taken for the release's own etcd.
@@ -202,7 +253,11 @@ impl Spec {
     }
 
     pub fn pause_image(&self) -> String {
-        format!("{}/pause:{}", self.cluster().image_repository, self.release.pause)
+        format!(
+            "{}/pause:{}",
+            self.cluster().image_repository,
+            self.installed.pause_tag.as_deref().unwrap_or(self.release.pause)
+        )
     }
 
     pub fn coredns_image(&self) -> String {
@@ -210,7 +265,7 @@ impl Spec {
         let repository = dns.image_repository.as_ref().unwrap_or(&self.cluster().image_repository);
         // Only the default registry keeps CoreDNS in a folder of its own; mirrors are flat.
         let folder = if &**repository == DEFAULT_REPOSITORY { "/coredns" } else { "" };
-        format!("{repository}{folder}/coredns:{}", dns.image_tag.as_deref().unwrap_or(self.release.coredns))
+        format!("{repository}{folder}/coredns:{}", self.coredns_tag())
     }
 
     /// Every image that a control-plane node runs, in kubeadm's order.

@@ -63,14 +63,19 @@ impl Node {
     /// Lines are counted from that of `origin`, if it has one.
     fn locate(raw: Spanned<Raw>, file: &str, origin: &Origin) -> Self {
         let at = |line| Origin { line: Some(line + origin.line.unwrap_or_default()), ..origin.clone() };
+        let span = raw.defined.span();
+        let spelling =
+            span.byte_offset().zip(span.byte_len()).and_then(|(at, len)| file.get(at as usize..(at + len) as usize));
         let content = match raw.value {
             Raw::Scalar(Value::Null) => Content::Null,
-            Raw::Scalar(Value::String(text)) => Content::Scalar { value: text.clone().into(), text },
+            Raw::Scalar(Value::String(text)) => {
+                // The parser takes a word such as `12e4567` for a number that is too large.
+                let is_overflow = |spelt: &&str| text.ends_with(".inf") && spelt.parse::<f64>().is_ok();
+                let text = spelling.filter(is_overflow).map_or(text.clone(), str::to_owned);
+                Content::Scalar { value: text.clone().into(), text }
+            }
             Raw::Scalar(value) => {
-                let span = raw.defined.span();
-                let range = span.byte_offset().zip(span.byte_len()).map(|(at, len)| at as usize..(at + len) as usize);
-                let text = range.and_then(|range| file.get(range)).map_or_else(|| value.to_string(), str::to_owned);
-                Content::Scalar { value, text }
+                Content::Scalar { text: spelling.map_or_else(|| value.to_string(), str::to_owned), value }
             }
             Raw::List(items) => Content::List(items.into_iter().map(|item| Self::locate(item, file, origin)).collect()),
             Raw::Map(entries) => {

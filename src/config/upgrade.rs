@@ -52,3 +52,34 @@ record!(UpgradePlan {
     "ignorePreflightErrors" => ignored_checks: Vec<String>,
     "printConfig" => prints_config: Option<bool>,
 });
+
+impl UpgradeConfig {
+    /// One command's settings, in the shape of `apply`'s, which has all that the others have.
+    pub fn part_for(&self, command: &str) -> UpgradeApply {
+        let (node, plan, usual) = (self.node.clone(), self.plan.clone(), UpgradeApply::default());
+        match command {
+            "apply" => self.apply.clone(),
+            "diff" => UpgradeApply { version: self.diff.version.clone(), ..usual },
+            "node" => UpgradeApply {
+                renews_certificates: node.renews_certificates,
+                dry_run: node.dry_run,
+                upgrades_etcd: node.upgrades_etcd,
+                ignored_checks: node.ignored_checks,
+                skip_phases: node.skip_phases,
+                patches: node.patches,
+                pull_policy: node.pull_policy,
+                pull_serially: node.pull_serially,
+                ..usual
+            },
+            _ => UpgradeApply {
+                version: plan.version,
+                allows_experimental: plan.allows_experimental,
+                allows_candidates: plan.allows_candidates,
+                upgrades_etcd: plan.upgrades_etcd,
+                ignored_checks: plan.ignored_checks,
+                prints_config: plan.prints_config,
+                ..usual
+            },
+        }
+    }
+}

@@ -214,7 +214,7 @@ pub fn breaking_changes(running: &Configuration, wanted: &Configuration) -> Vec<
     }
     type Getter = fn(&Configuration) -> Option<String>;
     let fixed: [(&str, Getter, &str); 8] = [
-        ("kubernetesVersion", |c| text(c.cluster.version.as_ref()), "that is an upgrade"),
+        ("kubernetesVersion", |c| text(c.cluster.version.as_ref()), "`bootstrap upgrade apply` does that"),
         (
             "networking.serviceSubnet",
             |c| Some(subnets(&c.cluster.networking.service_subnet)),

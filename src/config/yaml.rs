@@ -25,22 +25,30 @@ impl std::fmt::Display for SyntaxError {
 
 impl From<serde_saphyr::Error> for SyntaxError {
     fn from(error: serde_saphyr::Error) -> Self {
-        let message = error.without_snippet().render_with_formatter(&UserMessageFormatter);
+        let mut message = error.without_snippet().render_with_formatter(&UserMessageFormatter);
+        if message.contains("unsupported") && message.contains("tag") {
+            message = "a value that starts with ! needs quotes".to_owned();
+        }
         Self { line: error.location().map(|location| location.line()), message }
     }
+}
+
+/// `12e4567` is text, as it is to Go, and `!word` would otherwise be read as nothing at all.
+fn dialect(budget: Option<serde_saphyr::Budget>) -> Options {
+    serde_saphyr::options! { legacy_octal_numbers: true, non_finite_float_policy: serde_saphyr::NonFiniteFloatPolicy::AsString, reject_unsupported_tags: true, with_snippet: false, budget: budget }
 }
 
 fn options() -> Options {
     // Aliases count as what they stand for, so a small file cannot grow into a large one.
     let budget = serde_saphyr::budget! { max_depth: 64, max_nodes: 200_000, max_aliases: 10_000, max_total_scalar_bytes: 2 * MAX_BYTES, enforce_alias_anchor_ratio: false };
-    serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false, budget: budget }
+    dialect(budget)
 }
 
 /// For one of any number of documents: what it may grow to follows its own size.
 fn options_for_part(size: usize) -> Options {
     let (nodes, bytes) = (2_000 + 2 * size, (64 << 10) + 16 * size);
     let budget = serde_saphyr::budget! { max_depth: 128, max_nodes: nodes, max_events: 4 * nodes, max_total_scalar_bytes: bytes, enforce_alias_anchor_ratio: false };
-    serde_saphyr::options! { legacy_octal_numbers: true, with_snippet: false, budget: budget }
+    dialect(budget)
 }
 
 /// The text of a configuration file, without its byte-order mark.

@@ -15,7 +15,7 @@ use super::{Action, Change, Event, Sink};
 use crate::cluster::{Api, ObjectRef};
 use crate::config::{GoDuration, KeyAlgorithm, Layout, Spec};
 use crate::error::{Error, Result};
-use crate::host::Supervisor;
+use crate::host::{Supervisor, Watch};
 use crate::pki::Key;
 use crate::retry::Patience;
 
@@ -97,6 +97,19 @@ impl Context {
     pub fn of(spec: Spec, sink: Sink) -> Self {
         let (layout, supervisor, dry_run) = (spec.layout.clone(), Supervisor::of(&spec), spec.init().dry_run);
         Self::new(spec, layout, supervisor, dry_run, sink)
+    }
+
+    /// For a command that only reads. Nothing is written, and nothing is said of what would be.
+    pub fn looking_at(mut spec: Spec, sink: Sink) -> Self {
+        spec.config.init.dry_run = true;
+        Self::of(
+            spec,
+            Rc::new(move |event| {
+                if !matches!(event, Event::DryRun | Event::Changed(_)) {
+                    sink(event)
+                }
+            }),
+        )
     }
 }
 
@@ -188,20 +201,31 @@ impl Effects {
         timeout: GoDuration,
         probe: impl AsyncFn() -> Result<T>,
     ) -> Result<Option<T>> {
+        self.watch(Watch::Everything(self.run.began), what, timeout, probe).await
+    }
+
+    /// As [`Self::wait`], for a choice of the failures that end it.
+    pub async fn watch<T>(
+        &self,
+        watch: Watch,
+        what: impl Display,
+        timeout: GoDuration,
+        probe: impl AsyncFn() -> Result<T>,
+    ) -> Result<Option<T>> {
         if self.is_dry() {
             return probe().await.map(Some).or_else(|error| if error.is_transient() { Ok(None) } else { Err(error) });
         }
-        let watch = async {
+        let failure = async {
             loop {
                 tokio::time::sleep(WATCH_INTERVAL).await;
-                if let Err(crash) = self.run.supervisor.check(&self.run.layout, self.run.began).await {
+                if let Err(crash) = self.run.supervisor.check(&self.run.layout, watch).await {
                     return crash;
                 }
             }
         };
         tokio::select! {
             reached = self.observe(what, timeout, probe) => reached.map(Some),
-            crash = watch => Err(crash),
+            crash = failure => Err(crash),
         }
     }
 

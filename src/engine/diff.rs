@@ -2,11 +2,9 @@
 
 use serde_json::Value;
 
-use crate::cluster::apply::essence;
+use crate::cluster::apply::{LAST_APPLIED, essence};
 use crate::config::yaml;
-
-/// kubectl keeps a whole copy of the object there.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+use crate::digest::sha256;
 
 /// Hides the credentials of any URL, such as a proxy's.
 fn without_credentials(text: &str) -> String {
@@ -32,8 +30,8 @@ fn without_variables(yaml: &str) -> String {
         if list_indent.is_some() && text.starts_with("value:") {
             let more = std::iter::from_fn(|| lines.next_if(|next| next.is_empty() || indent(next) > indent(line)));
             let value: String = std::iter::once(text).chain(more).collect();
-            let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, value.as_bytes());
-            shown += &format!("{}value: <hidden {}>\n", &line[..indent(line)], hex::encode(&digest.as_ref()[..2]));
+
+            shown += &format!("{}value: <hidden {}>\n", &line[..indent(line)], &sha256(value)[..4]);
             continue;
         }
         if matches!(text.trim_start_matches("- "), "env:" | "extraEnvs:") {
@@ -61,10 +59,19 @@ pub fn of_objects(old: Option<&Value>, new: &Value) -> String {
     unified(&old.map(|old| shown(old, None)).unwrap_or_default(), &shown(new, old))
 }
 
+/// YAML as it may be shown.
+pub fn masked(yaml: &str) -> String {
+    without_credentials(&without_variables(yaml))
+}
+
 pub fn unified(old: &str, new: &str) -> String {
+    with_context(old, new, 2)
+}
+
+pub fn with_context(old: &str, new: &str, lines: usize) -> String {
     let (old, new) = (without_variables(old), without_variables(new));
     let diff = similar::TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(&old, &new);
-    without_credentials(&diff.unified_diff().context_radius(2).missing_newline_hint(false).to_string())
+    without_credentials(&diff.unified_diff().context_radius(lines).missing_newline_hint(false).to_string())
 }
 
 #[cfg(test)]

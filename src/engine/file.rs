@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::{Action, Effects, Event, diff};
+use super::{Action, Change, Effects, Event, diff};
 use crate::error::{Error, Result};
 use crate::host::files;
 
@@ -14,22 +14,32 @@ pub struct File {
     mode: u32,
     shows_diff: bool,
     backed_up: bool,
+    is_revertible: bool,
 }
 
 impl File {
+    pub fn with_mode(path: PathBuf, content: impl Into<Vec<u8>>, mode: u32) -> Self {
+        Self { path, content: content.into(), mode, shows_diff: false, backed_up: true, is_revertible: false }
+    }
+
     /// Readable by all, such as a certificate.
     pub fn public(path: PathBuf, content: impl Into<Vec<u8>>) -> Self {
-        Self { path, content: content.into(), mode: 0o644, shows_diff: false, backed_up: true }
+        Self::with_mode(path, content, 0o644)
     }
 
     /// Readable by its owner only.
     pub fn private(path: PathBuf, content: impl Into<Vec<u8>>) -> Self {
-        Self { mode: 0o600, ..Self::public(path, content) }
+        Self::with_mode(path, content, 0o600)
     }
 
     /// For text that holds no secret.
     pub fn with_diff(self) -> Self {
         Self { shows_diff: true, ..self }
+    }
+
+    /// Whether the old content worked, and is to be put back if the new does not.
+    pub fn revertible(self, is_revertible: bool) -> Self {
+        Self { is_revertible, ..self }
     }
 
     /// For a file whose old content is of no use to anyone.
@@ -75,12 +85,12 @@ impl Effects {
         files::write(&file.path, &file.content, file.mode)
     }
 
-    /// Writes a file unless it has this content already. `reason` is reported if it replaces another.
-    pub fn ensure(&self, file: File, reason: &str) -> Result<()> {
+    /// The change that writing a file makes, if any. The old content is saved.
+    fn prepare(&self, file: &File, reason: &str, interim: &[u8]) -> Result<Option<Change>> {
         let old = self.read(&file.path)?;
         if old.as_ref() == Some(&file.content) {
             self.detail(format!("{} is up to date", file.path.display()));
-            return Ok(());
+            return Ok(None);
         }
         let mut change = match old {
             Some(_) => self.change(file.path.display(), Action::Updated, reason),
@@ -89,11 +99,32 @@ impl Effects {
         if old.is_some() && file.backed_up && !self.is_dry() {
             change.backup = Some(files::back_up(&file.path)?);
         }
+        if file.is_revertible {
+            self.note_earlier(&file.path, old.as_deref(), file.mode, &[interim, &file.content])?;
+        }
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         change.diff = file.shows_diff.then(|| diff(&text(&old.unwrap_or_default()), &text(&file.content)));
-        self.record(&file)?;
-        self.emit(Event::Changed(change));
-        Ok(())
+        Ok(Some(change))
+    }
+
+    /// Writes a file unless it has this content already. `reason` is reported if it replaces another.
+    pub fn ensure(&self, file: File, reason: &str) -> Result<()> {
+        let Some(change) = self.prepare(&file, reason, &file.content)? else { return Ok(()) };
+        self.record(&file).map(|()| self.emit(Event::Changed(change)))
+    }
+
+    /// As [`Self::ensure`], but the file holds `interim` for as long as `meanwhile` takes.
+    pub async fn ensure_by_way_of(
+        &self,
+        file: File,
+        reason: &str,
+        interim: String,
+        meanwhile: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
+        let Some(change) = self.prepare(&file, reason, interim.as_bytes())? else { return Ok(()) };
+        self.record(&File::with_mode(file.path.clone(), interim, file.mode))?;
+        self.quietly(meanwhile).await?;
+        self.record(&file).map(|()| self.emit(Event::Changed(change)))
     }
 
     /// Makes a folder for a file that is reported.
@@ -107,7 +138,12 @@ impl Effects {
 
     /// Removes what a folder holds, and leaves the folder.
     pub async fn empty(&self, folder: &Path) -> Result<()> {
-        let parts = files::contents(folder)?;
+        self.empty_but(folder, None).await
+    }
+
+    pub async fn empty_but(&self, folder: &Path, kept: Option<&Path>) -> Result<()> {
+        let mut parts = files::contents(folder)?;
+        parts.retain(|part| Some(part.as_path()) != kept.and_then(|kept| kept.canonicalize().ok()).as_deref());
         if parts.iter().all(|part| self.has_acted(Action::Deleted, part.display())) {
             return Ok(());
         }

@@ -9,9 +9,10 @@ mod objects;
 mod phase;
 pub mod resolve;
 mod runner;
+mod undo;
 
 pub use context::{Context, Effects};
-pub use diff::unified as diff;
+pub use diff::{masked, unified as diff, with_context as diff_with_context};
 pub use event::{Action, Applied, Change, Event, JoinCommand, Sink, Verdict};
 pub use file::File;
 pub use objects::Objects;

@@ -11,7 +11,7 @@ use crate::cluster::{Api, ObjectRef, Route, admin_binding};
 use crate::config::GoDuration;
 use crate::config::kubeconfig::Kubeconfig;
 use crate::error::{Code, Error, Result};
-use crate::render::rbac;
+use crate::render::{meaning, rbac};
 use crate::retry::Patience;
 
 /// The binding is made for whichever phase needs it first, so it is reported under a name of its own.
@@ -114,6 +114,12 @@ impl Objects<'_> {
             }
         }
         Ok(found)
+    }
+
+    /// A ConfigMap of YAML documents, unless the cluster's says the same in some other spelling.
+    pub async fn unless_stored(&self, wanted: Value) -> Result<Option<Value>> {
+        let live = self.get(&ObjectRef::of(&wanted)).await?;
+        Ok((!live.is_some_and(|live| meaning::has_same_documents(&live, &wanted))).then_some(wanted))
     }
 
     /// The objects of `collection`'s kind and namespace that a label selector picks.

@@ -22,6 +22,7 @@ pub struct Phase<S = Spec> {
     pub(super) checks: Vec<Check<S>>,
     pub(super) work: Option<Work<S>>,
     pub(super) needs_node: bool,
+    pub(super) concerns: fn(&S) -> bool,
     implied: bool,
 }
 
@@ -29,7 +30,16 @@ impl<S: 'static> Phase<S> {
     /// The heading of a group. It does nothing itself.
     pub fn group(name: impl ToString, help: impl ToString) -> Self {
         let (name, help) = (name.to_string(), help.to_string());
-        Self { name, help, follows: Vec::new(), checks: Vec::new(), work: None, needs_node: false, implied: false }
+        Self {
+            name,
+            help,
+            follows: Vec::new(),
+            checks: Vec::new(),
+            work: None,
+            needs_node: false,
+            concerns: |_| true,
+            implied: false,
+        }
     }
 
     pub fn new(
@@ -64,6 +74,13 @@ impl<S: 'static> Phase<S> {
     /// The phase runs whichever others are chosen.
     pub fn implied(self) -> Self {
         Self { implied: true, ..self }
+    }
+}
+
+impl Phase {
+    /// A worker passes over the phase in silence, and over its reasons to refuse.
+    pub fn on_control_planes(self) -> Self {
+        Self { concerns: |spec| !spec.is_worker(), ..self }
     }
 }
 

@@ -9,7 +9,9 @@ use super::{Context, Event, Phase, Selection};
 use crate::error::{Error, Result};
 
 async fn run_one<S>(cx: &Context<S>, phase: &Phase<S>, selection: &Selection) -> Result<()> {
-    let Some(work) = phase.work.as_ref().filter(|_| selection.includes(phase)) else { return Ok(()) };
+    let Some(work) = phase.work.as_ref().filter(|_| selection.includes(phase) && (phase.concerns)(cx.spec())) else {
+        return Ok(());
+    };
     let (cx_of_phase, began) = (cx.in_phase(&phase.name), Instant::now());
     if !applies(cx, phase) {
         cx_of_phase.skip("a sandbox has no node");
@@ -27,7 +29,8 @@ fn applies<S>(cx: &Context<S>, phase: &Phase<S>) -> bool {
 
 /// The first failure ends the run. The phases under way are dropped, which a re-run takes like any crash.
 pub async fn run<S>(cx: &Context<S>, phases: &[Phase<S>], selection: &Selection) -> Result<()> {
-    let chosen = phases.iter().filter(|phase| selection.includes(phase) && applies(cx, phase));
+    let chosen =
+        phases.iter().filter(|phase| selection.includes(phase) && (phase.concerns)(cx.spec()) && applies(cx, phase));
     Error::all(
         chosen.flat_map(|phase| phase.checks.iter().filter_map(|check| check(&cx.in_phase(&phase.name)).err())),
     )?;

@@ -12,6 +12,7 @@ use crate::render::SYSTEM;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 const PULL_DEADLINE: Duration = Duration::from_secs(30 * 60);
+const READY: i32 = 0;
 const RUNNING: i32 = 1;
 pub const EXITED: i32 = 2;
 
@@ -33,14 +34,15 @@ messages! {
         2 [message, optional] metadata: Option<ContainerMetadata>,
         3 [int32] state: i32,
         4 [int64] created_at: i64,
-        7 [int32] exit_code: i32,
+        6 [int64] finished_at: i64, 7 [int32] exit_code: i32,
         11 [string] message: String,
         15 [string] log_path: String,
     }
     ContainerMetadata { 2 [uint32] attempt: u32, }
     StopContainerRequest { 1 [string] id: String, 2 [int64] grace_seconds: i64, }
     ListPodsResponse { 1 [message, repeated] pods: Vec<PodSandbox>, }
-    PodSandbox { 1 [string] id: String, 6 [map = "string, string"] annotations: HashMap<String, String>, }
+    PodMetadata { 1 [string] name: String, 2 [string] uid: String, 3 [string] namespace: String, }
+    PodSandbox { 1 [string] id: String, 2 [message, optional] metadata: Option<PodMetadata>, 3 [int32] state: i32, 4 [int64] created_at: i64, 5 [map = "string, string"] labels: HashMap<String, String>, 6 [map = "string, string"] annotations: HashMap<String, String>, }
     ImageRequest { 1 [message, optional] image: Option<Id>, }
     ImageStatusResponse { 1 [message, optional] image: Option<Id>, }
 }
@@ -52,6 +54,10 @@ impl ContainerStatus {
 }
 
 impl PodSandbox {
+    pub fn is_ready(&self) -> bool {
+        self.state == READY
+    }
+
     pub fn is_static(&self) -> bool {
         self.annotations.get("kubernetes.io/config.source").is_some_and(|source| source == "file")
     }
@@ -150,10 +156,27 @@ impl Runtime {
         else {
             return Ok(None);
         };
-        // It may have been collected since it was listed.
-        let status: Result<ContainerStatusResponse> =
-            self.call("RuntimeService/ContainerStatus", Id { id: newest.id }, DEADLINE).await;
-        Ok(status.ok().and_then(|answer| answer.status))
+        Ok(self.status(&newest.id).await)
+    }
+
+    /// Nothing if the container has been collected.
+    pub async fn status(&self, id: &str) -> Option<ContainerStatus> {
+        self.call::<_, ContainerStatusResponse>("RuntimeService/ContainerStatus", Id { id: id.to_owned() }, DEADLINE)
+            .await
+            .ok()?
+            .status
+    }
+
+    /// The newest of a component's static pods.
+    pub async fn latest_pod(&self, component: Component) -> Result<Option<PodSandbox>> {
+        let is_named =
+            |metadata: &PodMetadata| metadata.namespace == SYSTEM && metadata.name.starts_with(component.word());
+        let is_it = |pod: &PodSandbox| {
+            pod.is_static()
+                && pod.metadata.as_ref().is_some_and(is_named)
+                && pod.labels.get("component").is_none_or(|label| label == component.word())
+        };
+        Ok(self.pods().await?.into_iter().filter(is_it).max_by_key(|pod| pod.created_at))
     }
 
     pub async fn pods(&self) -> Result<Vec<PodSandbox>> {
@@ -170,10 +193,8 @@ impl Runtime {
         Ok(())
     }
 
-    pub async fn stop_container(&self, id: &str) -> Result<()> {
-        let request = StopContainerRequest { id: id.to_owned(), grace_seconds: 30 };
-        self.call::<_, Empty>("RuntimeService/StopContainer", request, DEADLINE + Duration::from_secs(30))
-            .await
-            .map(drop)
+    pub async fn stop_container(&self, id: &str, grace: Duration) -> Result<()> {
+        let request = StopContainerRequest { id: id.to_owned(), grace_seconds: grace.as_secs().cast_signed() };
+        self.call::<_, Empty>("RuntimeService/StopContainer", request, DEADLINE + grace).await.map(drop)
     }
 }

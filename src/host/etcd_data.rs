@@ -4,9 +4,11 @@
 //! joined later, so only the data can say whether others depend on it.
 
 use std::fs::File;
+use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use aws_lc_rs::digest::{Context, SHA256};
 use prost::Message;
 
 use crate::cluster::etcd::Member;
@@ -29,6 +31,27 @@ struct Database {
 }
 
 impl Database {
+    fn open(path: &Path) -> Option<Self> {
+        let mut database = Self { file: File::open(path).ok()?, page_size: 0 };
+        let head = database.read(0, 32).filter(|head| number(head, HEADER, 4) == Some(MAGIC))?;
+        database.page_size = number(&head, HEADER + 8, 4)?;
+        Some(database)
+    }
+
+    /// The top page of a bucket's tree.
+    fn bucket(&self, wanted: &[u8]) -> Option<Vec<u8>> {
+        // Commits alternate between two meta pages, each of which holds a transaction id and the root's page.
+        let meta = |id| self.page(id).filter(|page| number(page, HEADER, 4) == Some(MAGIC));
+        let latest = [0, 1].into_iter().filter_map(meta).max_by_key(|page| number(page, HEADER + 48, 8))?;
+        let buckets = self.entries(self.page(number(&latest, HEADER + 16, 8)?)?)?;
+        let (_, bucket) = buckets.into_iter().find(|(name, _)| name == wanted)?;
+        // A small bucket has no page of its own, and follows its header.
+        match number(&bucket, 0, 8)? {
+            0 => Some(bucket.get(16..)?.to_vec()),
+            id => self.page(id),
+        }
+    }
+
     fn read(&self, offset: u64, length: u64) -> Option<Vec<u8>> {
         let mut bytes = vec![0; usize::try_from(length).ok().filter(|length| *length <= 16 << 20)?];
         self.file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
@@ -81,18 +104,7 @@ pub fn member_id(log_folder: &Path) -> Option<u64> {
 
 /// Every member, by id and peer URLs only, or nothing if there is no readable database.
 pub fn members(data_folder: &Path) -> Option<Vec<Member>> {
-    let mut database = Database { file: File::open(data_folder.join("member/snap/db")).ok()?, page_size: 0 };
-    database.page_size = number(&database.read(0, 32)?, HEADER + 8, 4)?;
-    // Commits alternate between two meta pages, each of which holds a transaction id and the root's page.
-    let meta = |id| database.page(id).filter(|page| number(page, HEADER, 4) == Some(MAGIC));
-    let latest = [0, 1].into_iter().filter_map(meta).max_by_key(|page| number(page, HEADER + 48, 8))?;
-    let buckets = database.entries(database.page(number(&latest, HEADER + 16, 8)?)?)?;
-    let (_, bucket) = buckets.into_iter().find(|(name, _)| name == b"members")?;
-    // A small bucket has no page of its own, and follows its header.
-    let top = match number(&bucket, 0, 8)? {
-        0 => bucket.get(16..)?.to_vec(),
-        id => database.page(id)?,
-    };
+    let database = Database::open(&data_folder.join("member/snap/db"))?;
     let member = |(_, json): (_, Vec<u8>)| {
         let stored: serde_json::Value = serde_json::from_slice(&json).ok()?;
         Some(Member {
@@ -101,5 +113,27 @@ pub fn members(data_folder: &Path) -> Option<Vec<Member>> {
             ..Member::default()
         })
     };
-    database.entries(top)?.into_iter().map(member).collect()
+    database.entries(database.bucket(b"members")?)?.into_iter().map(member).collect()
+}
+
+/// Says why a file is no whole snapshot, which is a database followed by its SHA-256.
+pub fn check_snapshot(path: &Path) -> Result<(), String> {
+    let unreadable = |error: std::io::Error| error.to_string();
+    let mut file = File::open(path).map_err(unreadable)?;
+    let size = file.metadata().map_err(unreadable)?.len();
+    let database = Database::open(path).ok_or("it is not an etcd database")?;
+    let length = size
+        .checked_sub(32)
+        .filter(|length| length % 512 == 0)
+        .ok_or("it is cut short, or was copied from a data folder and has no checksum")?;
+    let (mut digest, mut buffer, mut stated) = (Context::new(&SHA256), vec![0; 1 << 20], [0; 32]);
+    let mut content = (&mut file).take(length);
+    while let count @ 1.. = content.read(&mut buffer).map_err(unreadable)? {
+        digest.update(&buffer[..count]);
+    }
+    file.read_exact(&mut stated).map_err(unreadable)?;
+    if digest.finish().as_ref() != stated {
+        return Err("its checksum does not match".to_owned());
+    }
+    database.bucket(b"key").map(drop).ok_or_else(|| "it is not an etcd database".to_owned())
 }

@@ -74,28 +74,63 @@ pub fn is_leftover_of(candidate: &Path, path: &Path) -> bool {
 /// Keeps the file's present content under another name, and returns that name.
 pub fn back_up(path: &Path) -> Result<PathBuf> {
     let backup = hidden_sibling(path, &Timestamp::now().strftime(".%Y%m%dT%H%M%S%.3fZ.bak").to_string());
-    fs::hard_link(path, &backup).map_err(|error| Error::file("back up", path, &error))?;
+    // A link would keep the old file alive, and a server that watches it would never move on to the new one.
+    let failed = |error| Error::file("back up", path, &error);
+    write(&backup, &fs::read(path).map_err(failed)?, fs::metadata(path).map_err(failed)?.permissions().mode() & 0o777)?;
     Ok(backup)
 }
 
-/// After a crash at any point, `path` has either its old content or the new, and never a wider mode.
+/// A file's next content, under a hidden name until it is whole. After a crash at any point, the file has
+/// either its old content or the new, and never a wider mode.
+pub struct Replacement {
+    path: PathBuf,
+    temporary: PathBuf,
+    file: File,
+}
+
+impl Replacement {
+    pub fn begin(path: &Path, mode: u32) -> Result<Self> {
+        let temporary = hidden_sibling(path, ".tmp");
+        let steps = || {
+            make_folder(path.parent().unwrap_or(path), 0o755)?;
+            // Made afresh, so that a link left under this name is not followed.
+            unless_missing(fs::remove_file(&temporary))?;
+            let file = File::options().write(true).create_new(true).mode(mode).open(&temporary)?;
+            file.set_permissions(Permissions::from_mode(mode)).map(|()| file)
+        };
+        let file = steps().map_err(|error| Error::file("write", path, &error))?;
+        Ok(Self { path: path.to_owned(), temporary, file })
+    }
+
+    /// Where the content can be read meanwhile.
+    pub fn draft(&self) -> &Path {
+        &self.temporary
+    }
+
+    pub fn write(&mut self, part: &[u8]) -> Result<()> {
+        self.file.write_all(part).map_err(|error| Error::file("write", &self.path, &error))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        let steps = || {
+            self.file.sync_all()?;
+            fs::rename(&self.temporary, &self.path)?;
+            File::open(self.path.parent().unwrap_or(&self.path))?.sync_all()
+        };
+        steps().map_err(|error| Error::file("write", &self.path, &error))
+    }
+}
+
+impl Drop for Replacement {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.temporary);
+    }
+}
+
 pub fn write(path: &Path, content: &[u8], mode: u32) -> Result<()> {
-    let (folder, temporary) = (path.parent().unwrap_or(path), hidden_sibling(path, ".tmp"));
-    let steps = || {
-        make_folder(folder, 0o755)?;
-        // Made afresh, so that a link left under this name is not followed.
-        unless_missing(fs::remove_file(&temporary))?;
-        let mut file = File::options().write(true).create_new(true).mode(mode).open(&temporary)?;
-        file.set_permissions(Permissions::from_mode(mode))?;
-        file.write_all(content)?;
-        file.sync_all()?;
-        fs::rename(&temporary, path)?;
-        File::open(folder)?.sync_all()
-    };
-    steps().map_err(|error| {
-        let _ = fs::remove_file(&temporary);
-        Error::file("write", path, &error)
-    })
+    let mut replacement = Replacement::begin(path, mode)?;
+    replacement.write(content)?;
+    replacement.finish()
 }
 
 /// The largest parts of a folder's content that can go without touching any of the mount points.

@@ -7,8 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::Path;
 
-use aws_lc_rs::digest;
-
+use crate::digest::sha256;
 use crate::error::{Code, Error, Result};
 
 const NODE_LOCK: &str = "/run/bootstrap.lock";
@@ -36,7 +35,7 @@ impl Lock {
             return Ok(Self { _held: None });
         }
         if let Some(root) = sandbox {
-            let name = hex::encode(digest::digest(&digest::SHA256, root.as_os_str().as_encoded_bytes()));
+            let name = sha256(root.as_os_str().as_encoded_bytes());
             return Self::claim(&name).ok_or_else(|| busy(root.display()));
         }
         // Other users can write certificates into a folder of their own, but cannot change the node.

@@ -1,14 +1,23 @@
 //! Whatever keeps the control plane running: the kubelet on a node, this program in a sandbox.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 
 use super::cri::{self, ContainerStatus};
+use super::pods::{self, OldPod};
 use super::{Processes, Runtime, files, logs, systemd};
 use crate::config::{Component, Layout, Spec};
 use crate::error::{Code, Error, Result};
+use crate::render::pod::INTERIM_ANNOTATION;
+
+/// What a program is given to finish its requests.
+const GRACE: Duration = Duration::from_secs(30);
+/// A kubelet that can start a pod has done so by then.
+const START_TIME: Duration = Duration::from_secs(3);
+/// A program that fails after this long was not just started before something that it needs.
+const FAIR_TRIAL: Duration = Duration::from_secs(10);
 
 pub enum Supervisor {
     Kubelet(Runtime),
@@ -17,8 +26,32 @@ pub enum Supervisor {
     Absent,
 }
 
-fn created(container: &ContainerStatus) -> SystemTime {
-    SystemTime::UNIX_EPOCH + Duration::from_nanos(container.created_at.unsigned_abs())
+/// A component's instance, from before its manifest changes.
+pub enum Instance {
+    Pod(OldPod),
+    Process,
+}
+
+/// Which failures end a wait.
+#[derive(Clone, Copy)]
+pub enum Watch {
+    /// Those of the kubelet, and of any component that was started after this time.
+    Everything(SystemTime),
+    /// Those of the kubelet, and of this component since its manifest changed.
+    Successor(Component),
+    Kubelet,
+}
+
+fn time(nanoseconds: i64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_nanos(nanoseconds.unsigned_abs())
+}
+
+fn is_retry(container: &ContainerStatus) -> bool {
+    container.metadata.as_ref().is_some_and(|metadata| metadata.attempt > 0)
+}
+
+fn has_failed(container: &ContainerStatus) -> bool {
+    container.state == cri::EXITED && container.exit_code != 0
 }
 
 fn crashed(component: Component, how: impl std::fmt::Display, log: &Path) -> Error {
@@ -38,59 +71,113 @@ impl Supervisor {
         if let Self::Kubelet(runtime) = self { Some(runtime) } else { None }
     }
 
-    /// When the running instance of a component was made. A runtime that does not answer runs nothing.
+    /// The newest container. A runtime that does not answer has none.
+    async fn latest(&self, component: Component) -> Option<ContainerStatus> {
+        self.runtime()?.latest(component).await.ok()?
+    }
+
+    /// When the running instance of a component was made.
     pub async fn running_since(&self, component: Component) -> Option<SystemTime> {
         match self {
-            Self::Absent => None,
             Self::Sandbox(processes) => processes.running_since(component),
-            Self::Kubelet(runtime) => {
-                runtime.latest(component).await.ok()?.filter(ContainerStatus::is_running).as_ref().map(created)
+            _ => self.latest(component).await.filter(ContainerStatus::is_running).map(|latest| time(latest.created_at)),
+        }
+    }
+
+    /// Whether the instance that is running comes from the manifest as it is now.
+    pub async fn runs_manifest(&self, component: Component, layout: &Layout) -> bool {
+        let mut earliest = files::modified(&layout.manifest(component));
+        if let Some(runtime) = self.runtime() {
+            match runtime.latest_pod(component).await.ok().flatten() {
+                Some(pod) if !pod.annotations.contains_key(INTERIM_ANNOTATION) => {
+                    earliest = earliest.max(Some(time(pod.created_at)))
+                }
+                _ => return false,
             }
         }
+        self.running_since(component).await.is_some_and(|since| Some(since) >= earliest)
     }
 
     /// Whether the kubelet is sitting out a back-off before it starts this component again.
     pub async fn is_backing_off(&self, component: Component) -> bool {
-        self.crash_loop(component).await.is_some()
+        self.latest(component).await.is_some_and(|latest| has_failed(&latest) && is_retry(&latest))
     }
 
-    /// The newest container, if it has failed and was already a second attempt.
-    async fn crash_loop(&self, component: Component) -> Option<ContainerStatus> {
-        let retried = |latest: &ContainerStatus| latest.metadata.as_ref().is_some_and(|metadata| metadata.attempt > 0);
-        self.runtime()?
-            .latest(component)
-            .await
-            .ok()?
-            .filter(|latest| latest.state == cri::EXITED && latest.exit_code != 0 && retried(latest))
+    /// What a new manifest would replace at once.
+    pub async fn instance(&self, component: Component) -> Option<Instance> {
+        match self {
+            Self::Kubelet(runtime) => OldPod::find(runtime, component).await.map(Instance::Pod),
+            _ => self.running_since(component).await.map(|_| Instance::Process),
+        }
+    }
+
+    /// Returns once an instance whose manifest has changed has gone. `grace` cuts short its time to finish.
+    pub async fn retire(&self, component: Component, instance: &Instance, grace: Option<Duration>) -> Result<()> {
+        match (self, instance) {
+            (Self::Kubelet(runtime), Instance::Pod(pod)) => pod.wait_until_gone(runtime, grace).await,
+            (Self::Sandbox(processes), _) => processes.stop(component, grace.unwrap_or(GRACE)).await,
+            _ => Ok(()),
+        }
     }
 
     /// Replaces the running instance, if there is one, with a new one from the same manifest.
     pub async fn restart(&self, component: Component, manifest: &Value) -> Result<()> {
-        match self {
-            Self::Sandbox(processes) => {
-                processes.stop(component, Duration::from_secs(10)).await?;
+        let grace = crate::render::pod::time_to_drain(component, manifest).unwrap_or(GRACE);
+        match (self, self.latest(component).await) {
+            (Self::Sandbox(processes), _) => {
+                processes.stop(component, grace).await?;
                 processes.start(component, manifest)
             }
-            Self::Absent => Ok(()),
-            Self::Kubelet(runtime) => match runtime.latest(component).await? {
-                Some(container) => runtime.stop_container(&container.id).await,
-                None => Ok(()),
-            },
+            (Self::Kubelet(runtime), Some(container)) => runtime.stop_container(&container.id, grace).await,
+            _ => Ok(()),
         }
     }
 
-    /// Fails with the cause if something started after `since` has ended and is not going to recover.
-    pub async fn check(&self, layout: &Layout, since: SystemTime) -> Result<()> {
+    async fn check_pod(&self, component: Component, layout: &Layout, watch: Watch) -> Result<()> {
+        let manifest = layout.manifest(component);
+        let Some(written) = files::modified(&manifest) else { return Ok(()) };
+        let (since, is_successor) = match watch {
+            Watch::Everything(began) => (began.max(written), false),
+            Watch::Successor(only) if only == component => (written, true),
+            _ => return Ok(()),
+        };
+        let latest = self.latest(component).await;
+        if let Some(failed) = latest.as_ref().filter(|latest| has_failed(latest) && time(latest.created_at) > since) {
+            let had_its_chance = is_successor && time(failed.finished_at) > time(failed.created_at) + FAIR_TRIAL;
+            let how = format!(
+                "{} with code {} {}",
+                if is_retry(failed) { "keeps exiting" } else { "exited" },
+                failed.exit_code,
+                failed.message
+            );
+            let error = crashed(component, how.trim_end(), failed.log_path.as_ref());
+            // A component gives up its lease, and exits, whenever the API server is away for a while.
+            let is_fatal = (is_retry(failed) || had_its_chance) && !logs::lost_its_lease(&error.message);
+            return if is_fatal { Err(error) } else { Ok(()) };
+        }
+        let is_running = if is_successor {
+            self.runs_manifest(component, layout).await
+        } else {
+            latest.is_some_and(|latest| latest.is_running())
+        };
+        if is_running || since.elapsed().unwrap_or_default() < START_TIME {
+            return Ok(());
+        }
+        pods::check_startable(component, &manifest, since).await
+    }
+
+    /// Fails with the cause if something has ended, or cannot start, and is not going to recover.
+    pub async fn check(&self, layout: &Layout, watch: Watch) -> Result<()> {
         for component in Component::ALL {
-            if let Self::Sandbox(processes) = self
-                && let Some(status) = processes.exit(component)
-            {
-                return Err(crashed(component, format!("ended with {status}"), &processes.log(component)));
-            }
-            let since = since.max(files::modified(&layout.manifest(component)).unwrap_or(since));
-            if let Some(container) = self.crash_loop(component).await.filter(|container| created(container) > since) {
-                let how = format!("keeps exiting with code {} {}", container.exit_code, container.message);
-                return Err(crashed(component, how.trim_end(), &PathBuf::from(container.log_path)));
+            match self {
+                Self::Kubelet(_) => self.check_pod(component, layout, watch).await?,
+                Self::Sandbox(_) if matches!(watch, Watch::Successor(only) if only != component) => {}
+                Self::Sandbox(processes) => {
+                    let ended =
+                        |status| Err(crashed(component, format!("ended with {status}"), &processes.log(component)));
+                    processes.exit(component).map_or(Ok(()), ended)?;
+                }
+                Self::Absent => {}
             }
         }
         if self.runtime().is_some() { systemd::KUBELET.check().await } else { Ok(()) }

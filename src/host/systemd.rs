@@ -73,6 +73,14 @@ impl Unit {
         format!("see `journalctl -u {}`, correct the cause, and run the same command again", self.0)
     }
 
+    pub async fn log_since(self, time: SystemTime) -> String {
+        let since =
+            format!("--since=@{:.3}", time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64());
+        program::output("journalctl", &["--no-pager", "--output=cat", "--lines=2000", "--unit", self.0, &since])
+            .await
+            .unwrap_or_default()
+    }
+
     /// Fails with the cause if the unit's process has ended by itself.
     pub async fn check(self) -> Result<()> {
         let Some(UnitState { crashed: Some(status), invocation, .. }) = self.state().await else { return Ok(()) };

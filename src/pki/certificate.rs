@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use aws_lc_rs::digest;
 use k8s_openapi::jiff::Timestamp;
 use rcgen::PublicKeyData;
+use x509_parser::oid_registry::OID_X509_EXT_AUTHORITY_KEY_IDENTIFIER;
 use x509_parser::prelude::{ASN1Time, FromDer, GeneralName, ParsedExtension, X509Certificate};
 
 use super::{Key, Profile, Purpose, pem_blocks};
 use crate::config::San;
+use crate::digest::sha256;
 
 /// A certificate whose encoding is known to parse.
 #[derive(Clone, Debug, PartialEq)]
@@ -22,11 +23,25 @@ fn timestamp(time: ASN1Time) -> Timestamp {
 impl Certificate {
     /// Every certificate of a file, of which there is at least one.
     pub fn all_from_pem(pem: &[u8]) -> Result<Vec<Self>, String> {
-        let check = |der: Vec<u8>| match X509Certificate::from_der(&der) {
-            Ok(_) => Ok(Self(der)),
-            Err(_) => Err("its certificate is damaged".to_owned()),
-        };
+        let check = |der| Self::from_der(der).ok_or_else(|| "its certificate is damaged".to_owned());
         pem_blocks(pem, "CERTIFICATE")?.into_iter().map(check).collect()
+    }
+
+    pub fn from_der(der: Vec<u8>) -> Option<Self> {
+        X509Certificate::from_der(&der).is_ok().then_some(Self(der))
+    }
+
+    /// Whether the same CA's key has given both the same names and purposes.
+    pub fn has_same_use(&self, other: &Self) -> bool {
+        let signer = |certificate: &Self| {
+            certificate
+                .parsed()
+                .get_extension_unique(&OID_X509_EXT_AUTHORITY_KEY_IDENTIFIER)
+                .ok()
+                .flatten()
+                .map(|id| id.value.to_vec())
+        };
+        self.profile() == other.profile() && signer(self) == signer(other)
     }
 
     /// The first certificate of a file.
@@ -80,7 +95,7 @@ impl Certificate {
 
     /// The hash of the public key, as `--discovery-token-ca-cert-hash` takes it.
     pub fn pin(&self) -> String {
-        format!("sha256:{}", hex::encode(digest::digest(&digest::SHA256, self.parsed().public_key().raw)))
+        format!("sha256:{}", sha256(self.parsed().public_key().raw))
     }
 
     pub(super) fn key_id(&self) -> Option<Vec<u8>> {

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::path::PathBuf;
 
 use super::{Profile, Purpose};
-use crate::config::{Layout, LocalEtcd, San, Spec};
+use crate::config::{Component, Layout, LocalEtcd, San, Spec};
 use crate::render::rbac::CLUSTER_ADMINS;
 
 #[derive(Debug, PartialEq)]
@@ -40,6 +40,12 @@ pub struct Leaf {
     pub signer: &'static Ca,
     pub help: &'static str,
     pub profile: fn(&Spec) -> Profile,
+}
+
+impl Leaf {
+    pub fn user(&self) -> Component {
+        if self.stem.starts_with("etcd/") { Component::Etcd } else { Component::ApiServer }
+    }
 }
 
 pub static LEAVES: [Leaf; 7] = [

@@ -89,7 +89,7 @@ pub fn deployment(spec: &Spec, live: Option<&Value>) -> Result<Value> {
             "topologyKey": "kubernetes.io/hostname",
         },
     });
-    let container = json!({
+    let mut container = json!({
         "name": NAME,
         "image": spec.coredns_image(),
         "imagePullPolicy": "IfNotPresent",
@@ -108,6 +108,14 @@ pub fn deployment(spec: &Spec, live: Option<&Value>) -> Result<Value> {
         },
         "volumeMounts": [{"name": "config-volume", "mountPath": "/etc/coredns", "readOnly": true}],
     });
+    // kubeadm named these ports in 1.34. The spelling alone is no reason to replace the pods.
+    let present = live.map_or(&Value::Null, |live| &live["spec"]["template"]["spec"]["containers"][0]);
+    if present["image"] == container["image"] && present["livenessProbe"]["httpGet"]["port"].is_number() {
+        container["ports"] = json!(SERVED.map(port));
+        for (probe, (_, number, _)) in ["livenessProbe", "readinessProbe"].into_iter().zip(probed) {
+            container[probe]["httpGet"]["port"] = number.into();
+        }
+    }
     let deployment = json!({
         "apiVersion": "apps/v1",
         "kind": "Deployment",

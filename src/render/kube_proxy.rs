@@ -2,11 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::{SYSTEM, config_map, pod, rbac, service_account, stored};
+use super::{SYSTEM, config_map, meaning, pod, rbac, service_account, stored};
 use crate::config::{NODE_TOKEN_GROUP, PatchTarget, Spec, kube_proxy_config, yaml};
+use crate::digest::sha256;
 use crate::error::Result;
 
-const NAME: &str = "kube-proxy";
+const DIGEST: &str = "bootstrap/config-digest";
+pub const NAME: &str = "kube-proxy";
 const CREDENTIALS: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 fn configuration(spec: &Spec) -> Value {
@@ -73,10 +75,24 @@ fn daemon_set(spec: &Spec) -> Value {
     })
 }
 
-/// What the pods need, and then the DaemonSet.
-pub fn objects(spec: &Spec) -> Result<(Vec<Value>, Value)> {
+/// What the pods need, the ConfigMap first unless the `live` one says the same, and then the DaemonSet.
+///
+/// kube-proxy reads its ConfigMap once. A changed one therefore gets a digest, which the pods' template repeats.
+pub fn objects(spec: &Spec, live: Option<&Value>) -> Result<(Vec<Value>, Value)> {
+    let (mut map, mut pods) = (configuration(spec), daemon_set(spec));
+    let is_current = live.is_some_and(|live| meaning::has_same_documents(live, &map));
+    let digest = match live {
+        Some(live) if is_current => live["metadata"]["annotations"][DIGEST].clone(),
+        Some(_) => sha256(map["data"].to_string()).into(),
+        None => Value::Null,
+    };
+    if !digest.is_null() {
+        map["metadata"]["annotations"][DIGEST] = digest.clone();
+        pods["spec"]["template"]["metadata"]["annotations"][DIGEST] = digest;
+    }
     let proxier = rbac::cluster_binding("kubeadm:node-proxier", "system:node-proxier", rbac::service_account(NAME));
-    let mut support = vec![configuration(spec), service_account(NAME), proxier];
+    let mut support = Vec::from_iter((!is_current).then_some(map));
+    support.extend([service_account(NAME), proxier]);
     support.extend(rbac::readers(NAME, (SYSTEM, "configmaps", NAME), &[rbac::group(NODE_TOKEN_GROUP)]));
-    Ok((support, spec.patches.apply(PatchTarget::KubeProxy, daemon_set(spec))?))
+    Ok((support, spec.patches.apply(PatchTarget::KubeProxy, pods)?))
 }

@@ -10,7 +10,8 @@ const FLAGS_VARIABLE: &str = "KUBELET_KUBEADM_ARGS";
 
 /// Whether the runtime's socket goes into the configuration rather than a flag.
 pub fn has_instance_config(spec: &Spec) -> bool {
-    spec.cluster().gate(Gate::NodeLocalCriSocket)
+    let chosen = spec.cluster().feature_gates.get(&Gate::NodeLocalCriSocket);
+    chosen.copied().unwrap_or(!spec.installed.has_socket_flag)
 }
 
 pub fn instance_config(spec: &Spec) -> Value {
@@ -34,7 +35,8 @@ pub fn config(spec: &Spec) -> Result<Value> {
 /// The environment file that the kubelet's unit reads.
 pub fn flags_file(spec: &Spec) -> String {
     let mut flags = Flags::default();
-    if spec.kubelet_release().kubelet_takes_pause_flag {
+    // After an upgrade, the next kubelet to read this is the cluster's version.
+    if spec.kubelet_release().kubelet_takes_pause_flag && spec.release.kubelet_takes_pause_flag {
         flags.set("pod-infra-container-image", spec.pause_image());
     }
     if !has_instance_config(spec) {

@@ -3,8 +3,10 @@
 mod arguments;
 pub mod coredns;
 pub mod hardening;
+pub mod keep;
 pub mod kube_proxy;
 pub mod kubelet;
+pub mod meaning;
 mod mounts;
 pub mod pod;
 pub mod rbac;

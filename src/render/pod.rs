@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
 pub use super::arguments::{Signer, Surroundings, etcd_client_url};
 use super::{SYSTEM, arguments, items, mounts};
-use crate::config::{Component, Endpoint, EnvVar, PatchTarget, Spec, loopback_for};
+use crate::config::{Component, Endpoint, EnvVar, GoDuration, PatchTarget, Spec, Version, loopback_for, overlay};
 use crate::error::Result;
 
 pub const API_ENDPOINT_ANNOTATION: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
+/// Marks the manifest that stands between an old pod and its successor.
+pub const INTERIM_ANNOTATION: &str = "bootstrap/being-replaced";
+pub(super) const PROBE_PORT: &str = "probe-port";
 pub const ETCD_URLS_ANNOTATION: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
 
 /// The user's variables by name, over the proxy variables of the machine, if one is given.
@@ -61,7 +65,7 @@ impl ProbeTarget {
 
     fn probe(&self, path: &str, delay: u32, period: u32, failures: u64) -> Value {
         json!({
-            "httpGet": {"scheme": self.scheme, "host": self.host, "port": "probe-port", "path": path},
+            "httpGet": {"scheme": self.scheme, "host": self.host, "port": PROBE_PORT, "path": path},
             "initialDelaySeconds": delay, "periodSeconds": period, "timeoutSeconds": 15, "failureThreshold": failures,
         })
     }
@@ -105,7 +109,7 @@ pub fn manifest(spec: &Spec, component: Component, surroundings: &Surroundings) 
                 "imagePullPolicy": "IfNotPresent",
                 "command": arguments::command(spec, component, surroundings),
                 "env": environment((component != Component::Etcd).then_some(spec), extra_envs),
-                "ports": [{"name": "probe-port", "containerPort": target.port, "protocol": "TCP"}],
+                "ports": [{"name": PROBE_PORT, "containerPort": target.port, "protocol": "TCP"}],
                 "livenessProbe": target.probe(live, 10, 10, 8),
                 "readinessProbe": ready.map(|path| target.probe(path, 0, 1, 3)),
                 "startupProbe": target.probe(started, 10, 10, start_up_periods),
@@ -124,7 +128,7 @@ pub fn manifest(spec: &Spec, component: Component, surroundings: &Surroundings) 
 }
 
 /// Removes the fields that Go would not write.
-fn drop_unset(value: &mut Value) {
+pub(super) fn drop_unset(value: &mut Value) {
     match value {
         Value::Array(items) => items.iter_mut().for_each(drop_unset),
         Value::Object(fields) => fields.retain(|key, field| {
@@ -192,11 +196,16 @@ pub fn variables(pod: &Value) -> impl Iterator<Item = (&str, &str)> {
     items(&container(pod)["env"]).iter().filter_map(|env| env["name"].as_str().zip(env["value"].as_str()))
 }
 
-/// Where a program other than the API server says whether it has started, going by its real flags.
+/// Where a program says whether it has started, going by its real flags.
 pub fn health_url(spec: &Spec, component: Component, pod: &Value) -> String {
+    let is_api_server = component == Component::ApiServer;
     let mut target = flag(pod, "listen-metrics-urls").and_then(ProbeTarget::of_etcd).unwrap_or_else(|| ProbeTarget {
         scheme: "HTTPS",
-        host: flag(pod, "bind-address").unwrap_or("0.0.0.0").to_owned(),
+        host: if is_api_server {
+            spec.address.to_string()
+        } else {
+            flag(pod, "bind-address").unwrap_or("0.0.0.0").to_owned()
+        },
         port: flag(pod, "secure-port").and_then(|port| port.parse().ok()).unwrap_or(spec.port(component)),
     });
     if let Some(any) = target.host.parse().ok().filter(IpAddr::is_unspecified) {
@@ -206,31 +215,40 @@ pub fn health_url(spec: &Spec, component: Component, pod: &Value) -> String {
         "{}://{}{}",
         target.scheme.to_lowercase(),
         Endpoint::new(target.host, target.port),
-        probe_paths(spec, component).2
+        if is_api_server { "/readyz" } else { probe_paths(spec, component).2 }
     )
 }
 
-/// Whether the pod on disk would run just as the wanted one does, however it is spelt.
-pub fn means_the_same(on_disk: &Value, wanted: &Value) -> bool {
-    let absent = |name| flag(on_disk, name).is_none();
-    let lacking = arguments::SPEED_FLAGS.iter().filter(|(_, name, _)| absent(name));
-    let excused: Vec<_> = lacking.map(|(_, name, value)| format!("--{name}={value}")).collect();
-    let meaning = |pod: &Value| {
-        let mut pod = pod.clone();
-        if let Some(fields) = pod.as_object_mut() {
-            fields.remove("status");
-        }
-        for container in pod.pointer_mut("/spec/containers").and_then(Value::as_array_mut).into_iter().flatten() {
-            let Some(words) = container.get_mut("command").and_then(Value::as_array_mut) else { continue };
-            words.retain(|word| !excused.iter().any(|flag| word == flag));
-            let name =
-                |word: &Value| word.as_str()?.strip_prefix("--")?.split_once('=').map(|(name, _)| name.to_owned());
-            if words.iter().skip(1).all(|word| name(word).is_some()) {
-                words.sort_by_key(name);
-            }
-        }
-        drop_unset(&mut pod);
-        pod
-    };
-    meaning(on_disk) == meaning(wanted)
+/// A component's image, and those of any containers that a patch has added.
+pub fn images(pod: &Value) -> impl Iterator<Item = &str> {
+    ["initContainers", "containers"]
+        .iter()
+        .flat_map(|list| items(&pod["spec"][list]))
+        .filter_map(|container| container["image"].as_str())
+}
+
+pub fn tag(image: &str) -> Option<&str> {
+    image.split('@').next()?.rsplit('/').next()?.split_once(':').map(|(_, tag)| tag)
+}
+
+/// The version of a component, if its image's tag is one.
+pub fn version(pod: &Value) -> Option<Version> {
+    tag(container(pod)["image"].as_str()?)?.replace('_', "+").parse().ok()
+}
+
+/// The same pod, but another to the kubelet.
+pub fn interim(pod: &Value, time: SystemTime) -> Value {
+    let mark = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis().to_string();
+    let mut interim = pod.clone();
+    overlay(&mut interim, &json!({"metadata": {"annotations": {INTERIM_ANNOTATION: mark}}}));
+    interim
+}
+
+/// How long a stopping server is given, if open watches would otherwise hold it for all of its grace.
+pub fn time_to_drain(component: Component, pod: &Value) -> Option<Duration> {
+    let delay = flag(pod, "shutdown-delay-duration")
+        .and_then(|text| text.parse().ok())
+        .map_or(Duration::ZERO, |GoDuration(delay)| delay);
+    let ends_watches = flag(pod, arguments::SPEED_FLAGS[0].1).is_some();
+    (component == Component::ApiServer && !ends_watches).then_some(delay + Duration::from_secs(5))
 }

@@ -1,10 +1,10 @@
 //! The ConfigMaps in which a cluster keeps its configuration for nodes that join or upgrade.
 
-use aws_lc_rs::digest;
 use serde_json::{Value, json};
 
 use super::{SYSTEM, config_map};
 use crate::config::{Kind, Spec, kubelet_config, yaml};
+use crate::digest::sha256;
 
 /// Each stored document with the name and key of its ConfigMap.
 pub const PLACES: [(Kind, &str, &str); 3] = [
@@ -18,7 +18,7 @@ pub(super) fn signed_unless_customised(mut map: Value, overrides: &Value) -> Val
     if overrides.is_null() {
         let values: String =
             map["data"].as_object().into_iter().flatten().filter_map(|(_, text)| text.as_str()).collect();
-        let hash = format!("sha256:{}", hex::encode(digest::digest(&digest::SHA256, values.as_bytes())));
+        let hash = format!("sha256:{}", sha256(values));
         map["metadata"]["annotations"] = json!({"kubeadm.kubernetes.io/component-config.hash": hash});
     }
     map

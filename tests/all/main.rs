@@ -6,6 +6,7 @@ mod cli;
 mod config;
 mod hardening;
 mod lab;
+mod reconfigure;
 mod sandbox;
 mod scripts;
 mod support;

@@ -30,7 +30,7 @@ struct Figure {
 /// Runs one command, and returns its figure with what it printed.
 fn timed(host: Host, name: impl ToString, command: &str) -> (Figure, String) {
     let script = format!(
-        "began=$(date +%s%N); busybox time -f %M -o peak {command}; echo; echo $(($(date +%s%N) - began)) $(cat peak)"
+        "began=$(date +%s%N); /usr/bin/time -f %M -o peak {command}; echo; echo $(($(date +%s%N) - began)) $(cat peak)"
     );
     let printed = host.sh(&script).ok();
     let numbers: Vec<f64> = printed.lines().last().unwrap().split(' ').map(|word| word.parse().unwrap()).collect();

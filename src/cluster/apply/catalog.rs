@@ -1,5 +1,6 @@
 //! Where each kind is served, by the server's word or by a definition among the manifests.
 
+use std::cell::RefCell;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -45,6 +46,8 @@ pub(super) struct Item {
     pub wanted: Value,
     pub resource: Rc<Resource>,
     pub place: Place,
+    /// That of the object as it was last seen.
+    pub uid: RefCell<String>,
 }
 
 fn escaped(text: &str) -> String {
@@ -76,6 +79,10 @@ impl Resource {
 impl Item {
     pub fn key(&self) -> Key {
         (self.resource.kind.clone(), self.id.namespace.clone(), self.id.name.clone())
+    }
+
+    pub fn note(&self, live: &Value) {
+        self.uid.replace(live["metadata"]["uid"].as_str().unwrap_or_default().to_owned());
     }
 
     pub fn is(&self, kind: (&str, &str)) -> bool {
@@ -154,7 +161,14 @@ fn item(Manifest { origin, object: mut wanted }: Manifest, resource: Rc<Resource
             _ => {}
         }
     }
-    Ok(Item { id, origin, wanted, place: Place::of(&resource.kind, &options.custom_kinds), resource })
+    Ok(Item {
+        id,
+        origin,
+        wanted,
+        place: Place::of(&resource.kind, &options.custom_kinds),
+        resource,
+        uid: RefCell::default(),
+    })
 }
 
 /// Refuses an object that is given twice, unless both say the same.

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::catalog::Item;
 use super::session::{Answer, Session};
-use super::{fields, refusal};
-use crate::cluster::api::FIELD_MANAGER;
+use super::{fields, handover, refusal};
+use crate::cluster::api::{APPLY, FIELD_MANAGER};
 use crate::error::Result;
 
 /// How often an object is read again because others wrote it between the read and the dry run.
@@ -16,6 +16,7 @@ const REREADS: usize = 5;
 pub(super) enum Step {
     Keep,
     Apply,
+    TakeOver,
     Recreate,
 }
 
@@ -49,7 +50,8 @@ impl Session<'_> {
     pub async fn send_apply(&self, item: &Item, dry_run: bool) -> Answer {
         let mode = if dry_run { "&dryRun=All" } else { "" };
         let path = format!("{}?fieldManager={FIELD_MANAGER}&force=true&fieldValidation=Strict{mode}", item.path());
-        self.send_despite((Method::PATCH, &path, Some(&item.wanted)), |error| self.is_passing(item, error)).await
+        self.send_despite((Method::PATCH, &path, Some((APPLY, &item.wanted))), |error| self.is_passing(item, error))
+            .await
     }
 
     async fn plan(&self, item: &Item, mut live: Option<Value>) -> Result<Plan> {
@@ -59,7 +61,8 @@ impl Session<'_> {
             preview: preview.filter(|_| self.dry_run),
             remark,
         };
-        if live.as_ref().is_some_and(|live| fields::is_as_last_applied(&item.wanted, live)) {
+        let takes_over = live.as_ref().is_some_and(|live| handover::is_due(&item.wanted, live));
+        if !takes_over && live.as_ref().is_some_and(|live| fields::is_as_last_applied(&item.wanted, live)) {
             return Ok(plan(Step::Keep, live, None, String::new()));
         }
         let lacking = self.lacking_rights(item, live.as_ref()).await?;
@@ -76,7 +79,7 @@ impl Session<'_> {
                     None => return Err(self.explain(item, error, &lacking)),
                 },
             };
-            let Some(seen) = &live else { break result };
+            let Some(seen) = live.as_ref().filter(|_| !takes_over) else { break result };
             if essence(seen, item.resource.has_status) == essence(&result, item.resource.has_status) {
                 return Ok(plan(Step::Keep, live, None, String::new()));
             }
@@ -89,13 +92,17 @@ impl Session<'_> {
             self.observer
                 .warning(format!("{}: OwnerReferencesPermissionEnforcement would refuse this: {right}", item.id));
         }
-        Ok(plan(Step::Apply, live, Some(result), String::new()))
+        Ok(match takes_over {
+            true => plan(Step::TakeOver, live, Some(result), "what only `kubectl apply` had set is removed".to_owned()),
+            false => plan(Step::Apply, live, Some(result), String::new()),
+        })
     }
 
     pub async fn check(&self, item: &Item, live: Option<Value>) -> Result<Plan> {
         if live.as_ref().is_some_and(|live| live["metadata"].get("deletionTimestamp").is_some()) {
             self.observer.warning(format!("{} is being deleted; apply it again once it has gone", item.id));
         }
+        live.iter().for_each(|live| item.note(live));
         let mut plan = self.plan(item, live).await?;
         // They are most of an object's size, and a stage may hold many thousands.
         if let Some(metadata) = plan.live.as_mut().and_then(|live| live["metadata"].as_object_mut()) {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::cluster::api::FIELD_MANAGER;
 use crate::render::items;
 
-fn is_ours(entry: &Value) -> bool {
+pub(super) fn is_ours(entry: &Value) -> bool {
     entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply" && entry["subresource"].is_null()
 }
 

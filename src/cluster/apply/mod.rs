@@ -5,6 +5,7 @@
 mod catalog;
 mod check;
 mod fields;
+mod handover;
 mod live;
 mod owners;
 mod recreate;
@@ -22,6 +23,7 @@ use self::catalog::Item;
 pub use self::catalog::identify_offline;
 pub use self::check::essence;
 use self::check::{Plan, Step};
+pub use self::handover::LAST_APPLIED;
 use self::session::{Session, each};
 pub use self::stages::GroupKind;
 use super::{Api, ObjectRef};
@@ -87,6 +89,8 @@ async fn run_stage(session: &Session<'_>, stage: &[&Item], failures: &mut Vec<Er
     while let Some((first, _)) = pending.peek() {
         let place = first.place;
         let rank = std::iter::from_fn(|| pending.next_if(|(item, _)| item.place == place));
+        // A webhook whose server could not be written would refuse the run that mends that.
+        let is_stopped = is_stopped || (has_failed && place.intercepts());
         let settle = async |(item, plan): (&Item, Result<Plan>)| {
             let outcome = match plan {
                 Ok(Plan { step: Step::Keep, live, .. }) => Outcome::Unchanged(live.unwrap_or_default()),

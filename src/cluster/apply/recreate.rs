@@ -4,12 +4,14 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::catalog::{Item, Resource};
-use super::session::Session;
+use super::session::{Answer, Session};
 use super::stages::{DEFINITION, RBAC};
 use crate::cluster::ApiError;
+use crate::cluster::api::{JSON, absent_if};
 use crate::error::{Code, Error, Result};
 use crate::render::items;
 use crate::retry::Patience;
+use kube::core::Status;
 
 /// Deleting one of these deletes data that no manifest holds.
 const NEVER: [(&str, &str); 4] =
@@ -62,7 +64,8 @@ impl Session<'_> {
     pub async fn check_recreation(&self, item: &Item, live: &Value, refusal: &ApiError) -> Result<String> {
         let refuse = |hint: &str| Err(Error::new(Code::ImmutableField, refusal).hint(hint));
         let is_binding = item.resource.kind.group == RBAC;
-        if NEVER.iter().any(|kind| item.is(*kind)) {
+        let takes_claims = live["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete";
+        if takes_claims || NEVER.iter().any(|kind| item.is(*kind)) {
             return refuse(
                 "replacing it would delete data, so even --force does not; delete it yourself if that is meant",
             );
@@ -73,25 +76,35 @@ impl Session<'_> {
                 "you could not create this binding again once it is deleted; apply it as a user whom it does not bind",
             );
         }
-        let unfit = |error| self.explain(item, error, &[]).during("it has to be created again, which would fail");
-        self.send(Method::DELETE, &format!("{}?dryRun=All", item.path()), None).await.map_err(unfit)?;
-        // Everything else is judged before the server looks whether the name is free.
-        let path = format!("{}?dryRun=All&fieldValidation=Strict", item.collection());
-        match self.send(Method::POST, &path, Some(&item.wanted)).await {
-            Err(error) if !error.is(|status| status.is_already_exists()) && self.excuse(item, &error).is_none() => {
-                Err(unfit(error))
-            }
+        let deletion = self.send(Method::DELETE, &format!("{}?dryRun=All", item.path()), None).await;
+        deletion.map_err(|error| self.unfit(item, error))?;
+        match self.try_successor(item).await {
+            Err(error) if self.excuse(item, &error).is_none() => Err(self.unfit(item, error)),
             _ if is_binding => Ok("recreated, because a roleRef cannot change".to_owned()),
             _ => Ok("recreated, because an immutable field changed".to_owned()),
         }
     }
 
+    fn unfit(&self, item: &Item, error: ApiError) -> Error {
+        self.explain(item, error, &[]).during("it has to be created again, which would fail")
+    }
+
+    /// Everything else is judged before the server looks whether the name is free.
+    async fn try_successor(&self, item: &Item) -> Answer<()> {
+        let path = format!("{}?dryRun=All&fieldValidation=Strict", item.collection());
+        let is_passing = |error: &ApiError| !error.is(Status::is_already_exists) && self.is_passing(item, error);
+        let answer = self.send_despite((Method::POST, &path, Some((JSON, &item.wanted))), is_passing).await;
+        absent_if(answer, Status::is_already_exists).map(drop)
+    }
+
     /// Returns once the object that was checked has gone. One that has taken its place since is left.
     pub async fn delete(&self, item: &Item, live: &Value) -> Result<()> {
+        // What the successor needs has been written since the check.
+        self.try_successor(item).await.map_err(|error| self.unfit(item, error))?;
         let (path, uid) = (item.path(), &live["metadata"]["uid"]);
         let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"});
         let answer = self.send(Method::DELETE, &path, Some(&options)).await;
-        crate::cluster::api::absent_if(answer, |status| matches!(status.code, 404 | 409))?;
+        absent_if(answer, |status| matches!(status.code, 404 | 409))?;
         let gone = || async {
             match self.get(&path).await?.filter(|object| object["metadata"]["uid"] == *uid) {
                 Some(object) => Err(Error::pending(format!(

@@ -42,7 +42,7 @@ pub(super) fn is_immutable(error: &ApiError) -> bool {
     })
 }
 
-/// The object for lack of which the server refuses another.
+/// The object for lack of which, or of a change to which, the server refuses another.
 fn missing(item: &Item, status: &Status) -> Option<Key> {
     let (wanted, namespace) = (&item.wanted, item.id.namespace.clone());
     let key = |(group, kind), namespace, name: &str| (GroupKind::new(group, kind), namespace, name.to_owned());
@@ -67,6 +67,10 @@ fn missing(item: &Item, status: &Status) -> Option<Key> {
         Some(key(("scheduling.k8s.io", "PriorityClass"), None, named("priorityClassName")?))
     } else if lacks("RuntimeClass") {
         Some(key(("node.k8s.io", "RuntimeClass"), None, named("runtimeClassName")?))
+    } else if lacks("violates PodSecurity") {
+        Some(key(("", "Namespace"), None, &namespace?))
+    } else if lacks("exceeded quota: ") {
+        Some(key(("", "ResourceQuota"), namespace, status.message.split_once("exceeded quota: ")?.1.split(',').next()?))
     } else {
         None
     }
@@ -103,10 +107,16 @@ impl Session<'_> {
             format!("{}.{}", item.resource.plural, item.resource.kind.group),
         );
         // The old schema judges nothing that is written for the new one.
-        let key = if status.is_invalid() && is_planned(&definition) { definition } else { missing(item, status)? };
+        let cause =
+            if status.is_invalid() && is_planned(&definition) { Some(definition) } else { missing(item, status) };
+        let is_about_limits =
+            self.dry_run && ["usage per", "failed quota"].iter().any(|words| status.message.contains(words));
+        let is_limit = |(kind, namespace, _): &Key| kind.kind == "LimitRange" && *namespace == item.id.namespace;
+        let limits = self.written.borrow().keys().find(|key| is_about_limits && is_limit(key)).cloned();
+        let key = limits.or(cause)?;
         let comes_first = key.0.kind == "ServiceAccount" && self.given.borrow().contains(&key);
         (is_planned(&key) || comes_first)
-            .then(|| format!("not checked by the server, as {} is only planned", name_of(&key)))
+            .then(|| format!("not checked by the server, as the change to {} is only planned", name_of(&key)))
     }
 
     /// `lacking` holds the rights for owner references that the user does not have.
@@ -138,7 +148,7 @@ impl Session<'_> {
                 );
                 Error::new(Code::MissingRole, why).hint(hint)
             }
-            Some((kind, _, name)) if kind.kind == "Namespace" => {
+            Some((kind, _, name)) if kind.kind == "Namespace" && status.code == 404 => {
                 Error::new(Code::ApiFailed, format!("the namespace {name} does not exist"))
                     .hint("add it to the manifests")
             }

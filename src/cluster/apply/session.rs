@@ -64,7 +64,7 @@ impl<'a> Session<'a> {
     /// that a dead server costs that time once and not once for each object.
     pub async fn send_despite(
         &self,
-        (method, path, body): (Method, &str, Option<&Value>),
+        (method, path, body): (Method, &str, Option<(&str, &Value)>),
         is_passing: impl Fn(&ApiError) -> bool,
     ) -> Answer {
         let last = RefCell::new(None);
@@ -90,7 +90,7 @@ impl<'a> Session<'a> {
     }
 
     pub async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Answer {
-        self.send_despite((method, path, body), |_| false).await
+        self.send_despite((method, path, body.map(|body| (crate::cluster::api::JSON, body))), |_| false).await
     }
 
     /// Nothing if there is no such thing.

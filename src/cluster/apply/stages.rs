@@ -42,6 +42,8 @@ pub enum Stage {
     Definitions,
     Classes,
     Custom,
+    /// The server judges the rest by these, so they have to be in force when it checks.
+    Limits,
     Rest,
 }
 
@@ -52,13 +54,20 @@ pub struct Place {
     rank: u8,
 }
 
+const LAST: u8 = 3;
+
 impl Place {
+    pub fn intercepts(self) -> bool {
+        self.rank == LAST
+    }
+
     pub fn of(kind: &GroupKind, custom: &[GroupKind]) -> Self {
         let is_custom = |other: &GroupKind| other.group == kind.group && other.kind.eq_ignore_ascii_case(&kind.kind);
         let stage = match kind.pair() {
             DEFINITION | ("", "Namespace") | (RBAC, "ClusterRole") => Stage::Definitions,
             (_, name) if name.ends_with("Class") => Stage::Classes,
             _ if custom.iter().any(is_custom) => Stage::Custom,
+            ("", "ResourceQuota" | "LimitRange") => Stage::Limits,
             _ => Stage::Rest,
         };
         let rank = match kind.pair() {
@@ -69,7 +78,7 @@ impl Place {
             | ("", "ConfigMap" | "Secret" | "Service" | "PersistentVolume" | "PersistentVolumeClaim")
             | ("networking.k8s.io", "NetworkPolicy") => 1,
             // Until their servers run, these make other requests fail.
-            (ADMISSION, _) | ("apiregistration.k8s.io", "APIService") => 3,
+            (ADMISSION, _) | ("apiregistration.k8s.io", "APIService") => LAST,
             _ => 2,
         };
         Self { stage, rank: if stage == Stage::Definitions { 0 } else { rank } }

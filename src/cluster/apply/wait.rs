@@ -4,9 +4,10 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use super::catalog::Item;
-use super::session::Session;
+use super::session::{Session, each};
 use crate::cluster::readiness;
 use crate::error::{Error, Result};
+use crate::render::items;
 use crate::retry::Patience;
 
 /// How long a controller is given to write a first status for a new custom resource. Many never do.
@@ -18,24 +19,57 @@ impl Session<'_> {
         is_new && item.resource.has_status && live.get("status").is_none()
     }
 
+    /// A Job may be set to delete itself as soon as it ends. Its events then say how.
+    async fn last_word(&self, job: &Item) -> Result<()> {
+        let path = format!(
+            "/api/v1/namespaces/{}/events?fieldSelector=involvedObject.uid%3D{}",
+            job.id.namespace.as_deref().unwrap_or_default(),
+            job.uid.borrow()
+        );
+        let events = self
+            .get(&path)
+            .await
+            .map_err(|error| readiness::failed(format!("it has gone, and how it ended cannot be read: {error}")))?
+            .unwrap_or_default();
+        let said = |reasons: &[&str]| {
+            items(&events["items"]).iter().find(|event| reasons.iter().any(|reason| event["reason"] == *reason))
+        };
+        match (
+            said(&["Completed"]),
+            said(&[
+                "BackoffLimitExceeded",
+                "DeadlineExceeded",
+                "PodFailurePolicy",
+                "FailedIndexes",
+                "MaxFailedIndexesExceeded",
+            ]),
+        ) {
+            (Some(_), _) => Ok(()),
+            (None, Some(event)) => Err(readiness::failed(readiness::words(event, ""))),
+            (None, None) => Err(Error::pending("it has gone, and no event says how it ended")),
+        }
+    }
+
     pub async fn wait_until_ready(&self, items: Vec<&Item>) -> Result<()> {
         let pending = RefCell::new(items);
         pending.borrow_mut().retain(|_| !self.dry_run);
         let round = || async {
             let items = pending.take();
-            let states = items.iter().zip(self.read(&items).await).filter_map(|(item, live)| {
+            let states = each(items.iter().zip(self.read(&items).await), async |(item, live)| {
                 let state = match live {
                     Ok(Some(live)) if self.awaits_first_status(item, &live) => {
                         Err(Error::pending("it has no status yet"))
                     }
                     Ok(Some(live)) => readiness::judge(&live),
-                    // A finished Job may be set to delete itself.
-                    Ok(None) if item.wanted["spec"].get("ttlSecondsAfterFinished").is_some() => Ok(()),
+                    Ok(None) if item.is(("batch", "Job")) => self.last_word(item).await,
                     Ok(None) => Err(readiness::failed("it has been deleted")),
                     Err(error) => Err(error.finally()),
                 };
                 state.err().map(|error| (*item, error))
-            });
+            })
+            .await
+            .into_iter()
+            .flatten();
             let (waiting, failed): (Vec<_>, Vec<_>) = states.partition(|(_, error)| error.is_transient());
             Error::all(failed.into_iter().map(|(item, error)| item.blame(error)))?;
             pending.replace(waiting.iter().map(|(item, _)| *item).collect());

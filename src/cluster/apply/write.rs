@@ -20,7 +20,10 @@ impl Session<'_> {
                 let is_stray = live.get("aggregationRule").is_some() && item.wanted.get("aggregationRule").is_none();
                 if step == Step::Recreate {
                     self.delete(item, live).await?;
-                } else if is_stray && item.is((RBAC, "ClusterRole")) {
+                } else if step == Step::TakeOver {
+                    self.take_over(item).await?;
+                }
+                if step != Step::Recreate && is_stray && item.is((RBAC, "ClusterRole")) {
                     self.api.patch(&item.id, &json!({"aggregationRule": null}), false).await?;
                 }
             }
@@ -32,6 +35,7 @@ impl Session<'_> {
         if !self.dry_run && live.as_ref().is_some_and(|live| version(live) == version(&after)) {
             return Ok(Outcome::Unchanged(after));
         }
+        item.note(&after);
         self.written.borrow_mut().insert(item.key(), Instant::now());
         Ok(Outcome::Written { before: live, after, remark })
     }

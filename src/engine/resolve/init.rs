@@ -4,11 +4,13 @@ use std::net::Ipv4Addr;
 
 use super::stored::{self, Stored};
 use super::{Place, Request, VERSION, complete, settle_version};
+use crate::config::hardening::HardeningFile;
 use crate::config::{
     ClusterConfig, Component, Configuration, Documents, Kind, Layout, SandboxSpec, Spec, Version, hardening, ignores,
 };
 use crate::error::{Code, Error, Result};
 use crate::host::{Lock, machine, sandbox};
+use crate::render::pod;
 
 /// What etcd writes into its data when it first starts.
 const IDENTITY: [&str; 2] = ["localAPIEndpoint.advertiseAddress", "nodeRegistration.name"];
@@ -108,7 +110,13 @@ fn warn_of_sandbox_overrides(config: &Configuration, warn: &dyn Fn(String)) {
 
 /// A hardened cluster stays so, whatever a file leaves out: without its key it could not read its Secrets.
 fn settle_hardening(spec: &mut Spec, asked: Option<bool>) -> Result<()> {
-    let was_hardened = spec.running.as_ref().is_some_and(|running| hardening::is_hardened(&running.cluster));
+    // A run that was killed may have got as far as the manifest.
+    let (manifest, key) =
+        (stored::manifest(&spec.layout, Component::ApiServer).unwrap_or_default(), HardeningFile::Encryption);
+    let encrypts =
+        pod::flag(&manifest, key.flag()) == key.path(&spec.layout).to_str() && spec.layout.policies().exists();
+    let was_hardened =
+        spec.running.as_ref().is_some_and(|running| encrypts || hardening::is_hardened(&running.cluster));
     if was_hardened && asked == Some(false) {
         return Err(Error::new(
             Code::UnsafeChange,
@@ -179,6 +187,7 @@ pub async fn spec(request: &Request, warn: &dyn Fn(String)) -> Result<(Spec, Vec
     if stored.has_cluster && stored.documents.has(Kind::Cluster) {
         let (running, _) = stored.documents.configuration()?;
         spec.machine.proxy_variables = stored::proxy_variables(&spec.layout, [&running.cluster, spec.cluster()]);
+        spec.installed = stored.installed(&spec.layout, &running.cluster);
         (spec.running, spec.unconfirmed) = (Some(running), inherits && !stored.answered);
     } else if stored.has_etcd_data && request.only.is_none() {
         check_identity(&spec, &stored)?;

@@ -60,7 +60,7 @@ fn wish(request: &Request, control_plane: bool, stored: &Stored, warn: &dyn Fn(S
 }
 
 /// The node's own credential, if it has one that has not expired.
-fn own_credential(layout: &Layout) -> Option<Kubeconfig> {
+pub(super) fn own_credential(layout: &Layout) -> Option<Kubeconfig> {
     let kubeconfig = read_kubeconfig(&layout.kubeconfig("kubelet")).ok()?;
     Certificate::from_pem(embedded(&kubeconfig.certificate))
         .ok()?
@@ -162,7 +162,7 @@ fn check_same_cluster(spec: &Spec, join: &JoinSpec) -> Result<()> {
     Ok(())
 }
 
-async fn cluster_documents(api: &Api, timeout: Duration) -> Result<Documents> {
+pub(super) async fn cluster_documents(api: &Api, timeout: Duration) -> Result<Documents> {
     let began = tokio::time::Instant::now();
     let fetch = async |name: &str| {
         let attempt = || async {
@@ -264,6 +264,7 @@ pub async fn spec(request: &Request, control_plane: bool, warn: &dyn Fn(String))
         if layout.manifest(Component::ApiServer).exists() {
             spec.machine.proxy_variables = stored::proxy_variables(&spec.layout, [spec.cluster(); 2]);
         }
+        spec.installed = stored.installed(&spec.layout, &running.cluster);
         spec.running = Some(running);
     }
     // Nodes may not read kube-proxy's settings, but a later `init` here must not take them for unset.

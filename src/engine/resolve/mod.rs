@@ -4,6 +4,7 @@ pub mod init;
 pub mod join;
 pub mod reset;
 mod stored;
+pub mod upgrade;
 
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
@@ -222,6 +223,8 @@ fn complete(mut config: Configuration, request: &Request, place: Place, warn: &d
         },
         sandbox,
         join: None,
+        upgrade: None,
+        installed: Default::default(),
         manifests: if request.manifests.is_empty() { Vec::new() } else { manifests::read(&request.manifests)? }.into(),
         options: RunOptions { is_one_phase: request.only.is_some(), ..request.options.clone() },
         config,

@@ -9,17 +9,20 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures::future::join_all;
+use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::{ConfigMap, Node};
 use serde_json::{Value, json};
 
 use crate::cluster::{Api, ObjectRef, Route};
 use crate::config::kubeconfig::{Kubeconfig, Material};
-use crate::config::{CONTROL_PLANE_ROLE, ClusterConfig, Component, Documents, Endpoint, Kind, Layout, yaml};
+use crate::config::{
+    CONTROL_PLANE_ROLE, ClusterConfig, Component, Documents, Endpoint, Installed, Kind, Layout, Version, yaml,
+};
 use crate::error::Result;
 use crate::host::{files, machine};
 use crate::pki::{Authority, Key, Profile};
 use crate::render::rbac::CLUSTER_ADMINS;
-use crate::render::{SYSTEM, kubelet, pod, stored};
+use crate::render::{SYSTEM, coredns, kubelet, pod, stored};
 
 /// A server that does not answer by then is taken to be down.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -34,6 +37,9 @@ pub struct Stored {
     pub is_worker: bool,
     /// The cluster was asked, so `documents` holds whatever it stores.
     pub answered: bool,
+    /// The node's own file, which says what it was last given.
+    pub own: Documents,
+    pub coredns_image: Option<String>,
 }
 
 /// Another user cannot read root's files, and has no stored settings.
@@ -43,6 +49,10 @@ fn read(path: &Path) -> Option<Vec<u8>> {
 
 pub fn manifest(layout: &Layout, component: Component) -> Option<Value> {
     yaml::read(&read(&layout.manifest(component))?).ok()
+}
+
+fn kubelet_flags(layout: &Layout) -> String {
+    String::from_utf8_lossy(&read(&layout.kubelet_flags()).unwrap_or_default()).into_owned()
 }
 
 fn kubelet_kubeconfig(layout: &Layout) -> Option<Kubeconfig> {
@@ -115,7 +125,10 @@ async fn observe_node(documents: &mut Documents, layout: &Layout, api: Option<&A
     set("localAPIEndpoint.advertiseAddress", endpoint.as_ref().map(|endpoint| json!(endpoint.host)));
     set("localAPIEndpoint.bindPort", endpoint.map(|endpoint| json!(endpoint.port)));
 
-    let file = String::from_utf8_lossy(&read(&layout.kubelet_flags()).unwrap_or_default()).into_owned();
+    let periods = manifest(layout, Component::Scheduler)
+        .and_then(|pod| pod::container(&pod)["startupProbe"]["failureThreshold"].as_u64());
+    set("timeouts.controlPlaneComponentHealthCheck", periods.map(|periods| json!(format!("{periods}0s"))));
+    let file = kubelet_flags(layout);
     let flags = kubelet::flags_in(&file);
     let flag = |wanted| flags.iter().find(|(name, _)| *name == wanted).map(|(_, value)| json!(value));
     let instance = read(&layout.kubelet_instance_config()).and_then(|bytes| yaml::read::<Value>(&bytes).ok());
@@ -162,7 +175,14 @@ pub async fn load(sandbox: Option<&Path>, warn: &dyn Fn(String)) -> Result<Store
         })
         .unwrap_or_default();
 
-    let (api, config_maps) = ask_cluster(&layout).await.unzip();
+    let (own, (api, config_maps)) = (documents.clone(), ask_cluster(&layout).await.unzip());
+    let coredns = async {
+        get(api.as_ref().filter(|_| sandbox.is_none())?, ObjectRef::new::<Deployment>(Some(SYSTEM), coredns::NAME))
+            .await?
+    }
+    .await;
+    let coredns_image =
+        coredns.and_then(|live| live["spec"]["template"]["spec"]["containers"][0]["image"].as_str().map(str::to_owned));
     let in_cluster = documents_of(&config_maps.unwrap_or_default())?;
     let has_cluster = in_cluster.has(Kind::Cluster) || has_served(&layout);
     if has_cluster && sandbox.is_none() && !documents.has(Kind::Init) {
@@ -173,7 +193,26 @@ pub async fn load(sandbox: Option<&Path>, warn: &dyn Fn(String)) -> Result<Store
     let has_etcd_data = chosen.or(layout.etcd_data.clone()).is_some_and(|folder| folder.join("member").exists());
     let signs = [layout.manifest(Component::ApiServer), layout.kubeconfig("admin"), layout.served_marker()];
     let is_worker = has_cluster && !has_etcd_data && !signs.iter().any(|path| path.exists());
-    Ok(Stored { is_worker, documents, has_cluster, has_etcd_data, answered: api.is_some() })
+    Ok(Stored { is_worker, documents, has_cluster, has_etcd_data, answered: api.is_some(), own, coredns_image })
+}
+
+impl Stored {
+    /// What the node has where `running`, which it was set up with, leaves the choice to the program.
+    pub fn installed(&self, layout: &Layout, running: &ClusterConfig) -> Installed {
+        let tag = |image: Option<&str>| {
+            image.and_then(pod::tag).filter(|tag| tag.parse::<Version>().is_ok()).map(str::to_owned)
+        };
+        let (etcd, file) = (manifest(layout, Component::Etcd).unwrap_or_default(), kubelet_flags(layout));
+        let flag =
+            |wanted| kubelet::flags_in(&file).into_iter().find(|(name, _)| *name == wanted).map(|(_, value)| value);
+        let is_default = running.etcd.local.as_ref().is_some_and(|etcd| etcd.image_tag.is_none());
+        Installed {
+            etcd_tag: tag(pod::container(&etcd)["image"].as_str()).filter(|_| is_default),
+            coredns_tag: tag(self.coredns_image.as_deref()).filter(|_| running.dns.image_tag.is_none()),
+            pause_tag: flag("pod-infra-container-image").and_then(pod::tag).map(str::to_owned),
+            has_socket_flag: flag("container-runtime-endpoint").is_some() && !layout.kubelet_instance_config().exists(),
+        }
+    }
 }
 
 /// The proxy variables that the control plane was given by the shell that first set it up.

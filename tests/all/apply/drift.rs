@@ -50,6 +50,14 @@ fn force_replaces_what_is_immutable_and_nothing_else() {
     let report = attempt(&sandbox, &others("two", 2), "--force");
     assert!(results(&report).iter().all(|line| line.ends_with("configured")), "{}", report["error"]);
 
+    // The missing account hides this mistake from the first check.
+    let hazards = others("three", 3).split("---").find(|part| part.contains("kind: Pod")).unwrap().replace(
+        "spec: {restartPolicy: Never, containers: [{name: three",
+        "spec: {serviceAccountName: new, dnsPolicy: Wrong, containers: [{name: three",
+    ) + "\n---\n{apiVersion: v1, kind: ServiceAccount, metadata: {name: new}}";
+    assert!(results(&attempt(&sandbox, &hazards, "--force")).contains(&"pod failed InvalidManifest".to_owned()));
+    assert_eq!(sandbox.get("pod pod")["spec"]["containers"][0]["name"], "two");
+
     let claim = |class| {
         format!(
             "{{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {{name: data}}, spec: {{storageClassName: {class}, accessModes: [ReadWriteOnce], resources: {{requests: {{storage: 1Gi}}}}}}}}"
@@ -69,6 +77,14 @@ fn a_field_that_the_manifest_drops_goes_and_another_managers_stays() {
     assert_eq!(results(&attempt(&sandbox, &wanted.to_string(), "")), ["a unchanged"]);
     assert_eq!(results(&attempt(&sandbox, &map("default", "a", "1").to_string(), "")), ["a configured"]);
     assert_eq!(sandbox.get("configmap a")["data"], json!({"key": "1", "theirs": "3"}));
+
+    wanted["metadata"]["name"] = "kubectls".into();
+    sandbox.sh(&format!("echo '{wanted}' | kubectl apply -f -")).ok();
+    assert_eq!(results(&attempt(&sandbox, &wanted.to_string(), "")), ["kubectls unchanged"]);
+    sandbox.write("input.yaml", map("default", "kubectls", "1").to_string());
+    assert_eq!(results(&predicted(&sandbox, "apply -f input.yaml")), ["kubectls configured"]);
+    assert_eq!(sandbox.get("configmap kubectls")["data"], json!({"key": "1"}));
+    assert_converged(&sandbox, "apply -f input.yaml");
 }
 
 #[test]

@@ -50,6 +50,23 @@ fn every_error_of_a_stage_is_reported_and_none_of_it_is_written() {
 }
 
 #[test]
+fn a_limit_is_lifted_before_what_it_would_refuse_is_checked() {
+    let sandbox = Sandbox::running();
+    let with = |pods: u8, level: &str| {
+        format!(
+            "{{apiVersion: v1, kind: Namespace, metadata: {{name: a, labels: {{pod-security.kubernetes.io/enforce: {level}}}}}}}\n---\n\
+ {{apiVersion: v1, kind: ResourceQuota, metadata: {{name: q, namespace: a}}, spec: {{hard: {{pods: '{pods}'}}}}}}\n---\n\
+ {{apiVersion: v1, kind: Pod, metadata: {{name: p{pods}, namespace: a}}, spec: {{hostPID: {}, containers: [{{name: a, image: none}}]}}}}",
+            level != "baseline"
+        )
+    };
+    for (pods, level) in [(1, "baseline"), (2, "baseline"), (3, "privileged")] {
+        sandbox.write("all.yaml", with(pods, level));
+        assert!(changes(&predicted(&sandbox, "apply -f all.yaml")).contains(&format!("created Pod a/p{pods}")));
+    }
+}
+
+#[test]
 fn folders_and_pipes_are_read_and_text_stays_text() {
     let sandbox = Sandbox::running();
     let text = "yes\u{85}\u{2028}\u{7f}\u{feff} \"é\" \\u0041 😀\n";
@@ -121,10 +138,15 @@ fn a_wait_ends_with_readiness_failure_or_what_is_still_missing() {
         .fails(1, &["not ready after 1s", "Widget shop/first: cooling"]);
     sandbox.sh(&format!("(sleep 1; {}) & bootstrap apply -f input.yaml --wait", report("True"))).ok();
 
-    let job = "{apiVersion: batch/v1, kind: Job, metadata: {name: late}, spec: {activeDeadlineSeconds: 1, \
+    let job = "{apiVersion: batch/v1, kind: Job, metadata: {name: late}, spec: {activeDeadlineSeconds: 1, ttlSecondsAfterFinished: 0, \
                template: {spec: {restartPolicy: Never, containers: [{name: a, image: none}]}}}}";
-    let error = &attempt(&sandbox, job, "--wait")["error"];
-    assert!(error["code"] == "ObjectFailed" && error["message"].to_string().contains("DeadlineExceeded"), "{error}");
+    for job in [job, &job.replace("Finished: 0", "Finished: 99").replace("name: late", "name: kept")] {
+        let error = &attempt(&sandbox, job, "--wait")["error"];
+        assert!(
+            error["code"] == "ObjectFailed" && error["message"].to_string().contains("DeadlineExceeded"),
+            "{error}"
+        );
+    }
 }
 
 #[test]

@@ -160,13 +160,13 @@ fn what_scripts_read_is_what_kubeadm_prints() {
 fn flags_below(host: Host, words: &str, found: &mut Vec<(String, BTreeSet<String>)>) {
     let help = host.sh(&format!("kubeadm {words} --help")).ok();
     let listing = help.split_once("Available Commands:\n").map_or("", |(_, rest)| rest.split("\n\n").next().unwrap());
-    if listing.is_empty() || ["init", "join", "reset"].contains(&words) {
+    if listing.is_empty() || ["init", "join", "reset", "upgrade apply", "upgrade node"].contains(&words) {
         let lines = help.rsplit("Usage:").next().unwrap().lines().filter(|line| line.trim_start().starts_with('-'));
         let flags = lines.filter_map(|line| line.split_whitespace().find(|word| word.starts_with("--")));
         found.push((words.to_owned(), flags.filter(|flag| *flag != "--vmodule").map(str::to_owned).collect()));
     }
     for child in listing.lines().filter_map(|line| line.split_whitespace().next()) {
-        if !["help", "upgrade", "renew", "check-expiration"].contains(&child) {
+        if !["help", "renew", "check-expiration"].contains(&child) {
             flags_below(host, format!("{words} {child}").trim(), found);
         }
     }
@@ -174,7 +174,7 @@ fn flags_below(host: Host, words: &str, found: &mut Vec<(String, BTreeSet<String
 
 #[test]
 #[ignore = "needs the lab"]
-fn every_command_but_those_for_upgrades_and_renewal_has_kubeadms_flags() {
+fn every_command_has_kubeadms_flags() {
     let lab = Lab::new();
     let ([cp1], mut commands) = (lab.up(["cp1"]), Vec::new());
     flags_below(cp1, "", &mut commands);

@@ -133,9 +133,7 @@ fn a_bare_init_on_a_node_that_kubeadm_made_keeps_its_settings_and_processes() {
     let [cp1] = lab.up(["cp1"]);
     let original = cp1.sh(&format!("kubeadm {INIT} {VERSION} --node-name first --service-cidr 10.112.0.0/16 --apiserver-cert-extra-sans api.example.com")).ok();
     let report = predicted(&cp1, "init");
-    let outside_the_cluster: Vec<_> =
-        changes(&report).into_iter().filter(|change| change.contains(" /") || !change.starts_with("updated")).collect();
-    assert_eq!(outside_the_cluster, ["created /var/lib/kubelet/bootstrap/config.yaml"]);
+    assert_eq!(changes(&report), ["created /var/lib/kubelet/bootstrap/config.yaml", "updated Node first"]);
     assert!(original.contains(report["join"]["token"].as_str().unwrap()));
     assert_converged(&cp1, "init");
 }

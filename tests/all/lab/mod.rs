@@ -7,7 +7,9 @@ mod hardening;
 mod init;
 mod join;
 mod parity;
+mod reconfigure;
 mod reset;
+mod upgrade;
 mod variety;
 
 use serde_json::Value;

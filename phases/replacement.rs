@@ -1,0 +1,69 @@
+//! The one way in which a static pod is replaced, and seen to work.
+//!
+//! A kubelet that is given a new pod while the old one is still ending looks at it again only 10 to 15 s later.
+//! So the old pod is ended first, by a manifest that differs in one annotation, and the new manifest follows once
+//! it has gone. The kubelet is not restarted, and if this program dies there is always a manifest that worked.
+
+use serde_json::Value;
+
+use super::{edits, etcd_access, preflight, wait};
+use crate::cluster::etcd;
+use crate::config::{Component, PullPolicy, yaml};
+use crate::engine::{Action, Context, File};
+use crate::error::{Code, Error, Result};
+use crate::render::pod;
+
+/// Refuses to stop a healthy member that the others cannot do without.
+async fn check_quorum(cx: &Context) -> Result<()> {
+    let Ok(client) = etcd_access::connect(cx, &cx.layout().kubeconfig("admin")).await else { return Ok(()) };
+    let Ok(membership) = client.members().await else { return Ok(()) };
+    let own = etcd_access::manifest(cx).unwrap_or_default();
+    match etcd::restart_objection(&membership.with_health().await, pod::flag(&own, "name").unwrap_or_default()) {
+        Some(why) if !cx.spec().options.force => {
+            Err(Error::new(Code::QuorumAtRisk, format!("etcd cannot be restarted here: {why}"))
+                .hint("mend or remove the members that `bootstrap etcd members` shows as down, or pass --force"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// What has to hold before a running pod is given up for this one.
+pub async fn prepare(cx: &Context, component: Component, wanted: &Value) -> Result<()> {
+    let Some(runtime) = cx.supervisor().runtime() else { return Ok(()) };
+    if cx.supervisor().instance(component).await.is_none() {
+        return Ok(());
+    }
+    for image in pod::images(wanted).filter(|_| cx.spec().init().node.pull_policy != PullPolicy::Never) {
+        let pulled = preflight::images::ensure_one(cx, runtime, image, PullPolicy::IfNotPresent).await;
+        pulled.map_err(|error| {
+            error.finally().during(format!("{component} was left as it is, because {image} cannot be pulled"))
+        })?;
+    }
+    if component == Component::Etcd { check_quorum(cx).await } else { Ok(()) }
+}
+
+/// Writes a manifest and, if an instance was running, returns once its successor is healthy. `safe` is a
+/// manifest that works, and `file` says how the write is recorded.
+pub async fn replace(
+    cx: &Context,
+    component: Component,
+    (text, reason): (&str, &str),
+    safe: &Value,
+    file: fn(File) -> File,
+) -> Result<()> {
+    let (supervisor, path) = (cx.supervisor(), cx.layout().manifest(component));
+    let (file, interim) =
+        (file(File::private(path.clone(), text).with_diff()), yaml::write(&pod::interim(safe, cx.began())));
+    edits::claim(cx, &path, &[&interim, text])?;
+    let Some(instance) = supervisor.instance(component).await else { return cx.ensure(file, reason) };
+    let old = super::static_pods::on_disk(cx, component)?.unwrap_or_default();
+    let retirement = supervisor.retire(component, &instance, pod::time_to_drain(component, &old));
+    cx.ensure_by_way_of(file, reason, interim, retirement).await?;
+    let succession = async {
+        if supervisor.runtime().is_none() {
+            supervisor.restart(component, &yaml::read(text.as_bytes()).unwrap_or_default()).await?;
+        }
+        wait::successor(cx, component).await
+    };
+    cx.act(Action::Restarted, component, "its manifest changed", succession).await
+}

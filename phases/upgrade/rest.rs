@@ -1,0 +1,79 @@
+//! What follows the control plane: the kubelet's files, the add-ons and the Node.
+
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
+use serde_json::{Value, json};
+
+use crate::cluster::ObjectRef;
+use crate::engine::{Context, Objects};
+use crate::error::Result;
+use crate::phases::{addons, bootstrap_token, endpoint, kubeconfigs, kubelet, node, peers, wait};
+use crate::pki::table::KUBELET_ACCOUNT;
+use crate::render::{self, SYSTEM};
+
+/// The cluster, with the best credential that this node has.
+async fn cluster(cx: &Context) -> Result<Objects<'_>> {
+    match &cx.spec().join {
+        Some(join) => Ok(cx.objects(Some(cx.connect(&join.kubeconfig)?))),
+        None => cx.cluster().await,
+    }
+}
+
+pub async fn kubelet(cx: &Context) -> Result<()> {
+    if cx.spec().is_worker() {
+        endpoint::follow(cx, &cluster(cx).await?).await?;
+    } else if kubeconfigs::check(cx, &KUBELET_ACCOUNT).is_ok() {
+        kubeconfigs::ensure(cx, &KUBELET_ACCOUNT).await?;
+    }
+    kubelet::start(cx).await?;
+    wait::kubelet(cx).await
+}
+
+pub async fn rules(cx: &Context) -> Result<()> {
+    cx.cluster().await?.ensure_all(bootstrap_token::rules(cx)).await
+}
+
+/// An add-on may not be newer than any API server, and one that the operator has removed stays away.
+async fn is_due(cx: &Context, workload: ObjectRef) -> Result<bool> {
+    let servers = peers::api_servers(cx).await?;
+    let behind = servers.iter().filter(|(_, version)| version.as_ref() != Some(&cx.spec().version));
+    let behind: Vec<_> = behind.map(|(name, _)| name.as_str()).collect();
+    if !behind.is_empty() {
+        cx.skip(format!(
+            "it follows the last control plane, and these are not at {} yet: {}",
+            cx.spec().version,
+            behind.join(", ")
+        ));
+    } else if cx.cluster().await?.get(&workload).await?.is_none() {
+        cx.skip("it is not installed");
+    } else {
+        return Ok(true);
+    }
+    Ok(false)
+}
+
+pub async fn coredns(cx: &Context) -> Result<()> {
+    let workload = ObjectRef::new::<Deployment>(Some(SYSTEM), render::coredns::NAME);
+    if is_due(cx, workload).await? { addons::coredns(cx).await } else { Ok(()) }
+}
+
+pub async fn kube_proxy(cx: &Context) -> Result<()> {
+    let workload = ObjectRef::new::<DaemonSet>(Some(SYSTEM), render::kube_proxy::NAME);
+    if is_due(cx, workload).await? { addons::kube_proxy(cx).await } else { Ok(()) }
+}
+
+pub async fn annotations(cx: &Context) -> Result<()> {
+    let (spec, cluster) = (cx.spec(), cluster(cx).await?);
+    let id = node::this_node(cx);
+    if cluster.get(&id).await?.is_none() {
+        cx.warn(format!("the cluster has no {id}"));
+        return Ok(());
+    }
+    endpoint::unmark(cx, &cluster).await?;
+    let edit = |node: &Value| match node["metadata"]["annotations"].get(node::SOCKET_ANNOTATION) {
+        Some(_) if !node::needs_socket_annotation(spec) => {
+            json!({"metadata": {"annotations": {node::SOCKET_ANNOTATION: null}}})
+        }
+        _ => json!({}),
+    };
+    cluster.amend(&id, spec.init().timeouts.api_call, "the kubelet's own files name the runtime's socket", edit).await
+}

@@ -9,7 +9,7 @@ use super::{authorities, endpoint, upload_certs};
 use crate::cluster::ObjectRef;
 use crate::cluster::discovery::cluster_info;
 use crate::config::kubeconfig::Kubeconfig;
-use crate::config::{GoDuration, Token, TokenConfig};
+use crate::config::{GoDuration, Token, TokenConfig, overlay};
 use crate::engine::{Context, Event, JoinCommand, Objects};
 use crate::error::Result;
 use crate::pki::jws;
@@ -94,15 +94,16 @@ pub async fn ensure_token(
     Ok(wanted)
 }
 
+fn signatures(info: &Value, tokens: &[TokenSecret]) -> Value {
+    let content = info["data"]["kubeconfig"].as_str().unwrap_or_default();
+    let signers = tokens.iter().filter(|secret| secret.signs() && secret.is_valid_at(Timestamp::now()));
+    let signatures = signers.map(|secret| (jws::entry_name(&secret.token), jws::sign(content, &secret.token).into()));
+    json!({"data": signatures.collect::<serde_json::Map<_, _>>()})
+}
+
 /// Signs `cluster-info` for tokens, so that they work at once and not when the controller manager gets to it.
 pub async fn sign_cluster_info(cluster: &Objects<'_>, tokens: &[TokenSecret], timeout: GoDuration) -> Result<()> {
-    let edit = |info: &Value| {
-        let content = info["data"]["kubeconfig"].as_str().unwrap_or_default();
-        let signers = tokens.iter().filter(|secret| secret.signs() && secret.is_valid_at(Timestamp::now()));
-        let signatures =
-            signers.map(|secret| (jws::entry_name(&secret.token), jws::sign(content, &secret.token).into()));
-        json!({"data": signatures.collect::<serde_json::Map<_, _>>()})
-    };
+    let edit = |info: &Value| signatures(info, tokens);
     cluster.amend(&cluster_info(), timeout, "signed for the token", edit).await
 }
 
@@ -120,7 +121,7 @@ pub fn rules(cx: &Context) -> impl Iterator<Item = Value> {
 pub async fn ensure(cx: &Context) -> Result<()> {
     let (spec, cluster, entries) = (cx.spec(), cx.cluster().await?, entries(cx));
     let public = Kubeconfig::public(spec.cluster_endpoint().url(), authorities::load(cx, &CLUSTER_CA)?.pem());
-    let info = config_map(PUBLIC, "cluster-info", json!({"kubeconfig": public.to_yaml()}));
+    let mut info = config_map(PUBLIC, "cluster-info", json!({"kubeconfig": public.to_yaml()}));
     let tokens = async {
         let live = list(&cluster).await?;
         try_join_all(
@@ -136,9 +137,14 @@ pub async fn ensure(cx: &Context) -> Result<()> {
         if let Some(present) = &present {
             endpoint::mark_other_nodes(cx, &cluster, &present.server).await?;
         }
-        cluster.ensure_all(rules(cx).chain((present.as_ref() != Some(&public)).then_some(info))).await
+        Ok(present)
     };
-    let (tokens, ()) = tokio::try_join!(tokens, publication)?;
+    let (tokens, present, ()) = tokio::try_join!(tokens, publication, cluster.ensure_all(rules(cx)))?;
+    if present != Some(public) {
+        let signed = signatures(&info, &tokens);
+        overlay(&mut info, &signed);
+        cluster.ensure(&info).await?;
+    }
     sign_cluster_info(&cluster, &tokens, spec.init().timeouts.api_call).await?;
     for secret in tokens {
         if !secret.is_valid_at(Timestamp::now()) {

@@ -11,7 +11,8 @@ use crate::cluster::etcd;
 use crate::config::{Component, PullPolicy, yaml};
 use crate::engine::{Action, Context, File};
 use crate::error::{Code, Error, Result};
-use crate::render::pod;
+use crate::host::systemd::KUBELET;
+use crate::render::{items, pod};
 
 /// Refuses to stop a healthy member that the others cannot do without.
 async fn check_quorum(cx: &Context) -> Result<()> {
@@ -32,6 +33,15 @@ pub async fn prepare(cx: &Context, component: Component, wanted: &Value) -> Resu
     let Some(runtime) = cx.supervisor().runtime() else { return Ok(()) };
     if cx.supervisor().instance(component).await.is_none() {
         return Ok(());
+    }
+    let needed = items(&wanted["spec"]["volumes"]).iter().map(|volume| &volume["hostPath"]);
+    let mut needed =
+        needed.filter(|host| host["type"].as_str().is_some_and(|kind| !kind.is_empty() && !kind.ends_with("OrCreate")));
+    if let Some(host) = needed.find(|host| host["path"].as_str().is_some_and(|path| !cx.exists(path.as_ref()))) {
+        return Err(Error::new(
+            Code::InvalidConfig,
+            format!("{component} was left as it is, because its volume {} does not exist on this node", host["path"]),
+        ));
     }
     for image in pod::images(wanted).filter(|_| cx.spec().init().node.pull_policy != PullPolicy::Never) {
         let pulled = preflight::images::ensure_one(cx, runtime, image, PullPolicy::IfNotPresent).await;
@@ -55,8 +65,17 @@ pub async fn replace(
     let (file, interim) =
         (file(File::private(path.clone(), text).with_diff()), yaml::write(&pod::interim(safe, cx.began())));
     edits::claim(cx, &path, &[&interim, text])?;
-    let Some(instance) = supervisor.instance(component).await else { return cx.ensure(file, reason) };
     let old = super::static_pods::on_disk(cx, component)?.unwrap_or_default();
+    let Some(instance) = supervisor.instance(component).await else {
+        cx.ensure(file, reason)?;
+        // A kubelet that could not make the old pod goes on trying for two minutes before it looks at the new one.
+        let is_stuck = !old.is_null() && supervisor.runtime().is_some() && KUBELET.is_running().await;
+        return if is_stuck {
+            cx.act(Action::Restarted, "kubelet", &format!("it could not start {component}"), KUBELET.restart()).await
+        } else {
+            Ok(())
+        };
+    };
     let retirement = supervisor.retire(component, &instance, pod::time_to_drain(component, &old));
     cx.ensure_by_way_of(file, reason, interim, retirement).await?;
     let succession = async {

@@ -68,7 +68,7 @@ pub async fn confirm(cx: &Context) -> Result<()> {
     cx.confirm(|_| true)
 }
 
-/// Runs phases, and undoes their changes to a working node if something then fails to start.
+/// Runs phases, and undoes their changes to a working node if one of them fails before those are confirmed.
 pub async fn run(cx: &Context, phases: &[Phase], selection: &Selection) -> Result<()> {
     let was_pending = !cx.unconfirmed().unwrap_or_default().is_empty();
     let error = match engine::run(cx, phases, selection).await {
@@ -77,8 +77,12 @@ pub async fn run(cx: &Context, phases: &[Phase], selection: &Selection) -> Resul
         Ok(()) => return cx.confirm(|_| true),
         Err(error) => error,
     };
-    let is_failed_start = [Code::ComponentCrashed, Code::Timeout, Code::ServiceFailed].contains(&error.code);
-    if !is_failed_start || cx.spec().running.is_none() || cx.spec().init().dry_run || cx.unconfirmed()?.is_empty() {
+    // These leave the work to the next run: nothing was tried, or nothing more can be written.
+    let is_untried = [Code::Aborted, Code::FileAccess].contains(&error.code)
+        || (was_pending
+            && !cx.has_changed_anything()
+            && ![Code::ComponentCrashed, Code::Timeout].contains(&error.code));
+    if is_untried || cx.spec().running.is_none() || cx.spec().init().dry_run || cx.unconfirmed()?.is_empty() {
         return Err(error);
     }
     let outcome = match roll_back(&cx.in_phase("rollback")).await {

@@ -1,6 +1,6 @@
 //! The only way to a side effect. It alone knows about `--dry-run`.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::Deref;
@@ -40,6 +40,7 @@ pub(super) struct Run {
     began: SystemTime,
     /// When each action was done, or would have been.
     acted: RefCell<BTreeMap<(Action, String), SystemTime>>,
+    has_changed: Cell<bool>,
     cores: Semaphore,
 }
 
@@ -79,6 +80,7 @@ impl<S> Context<S> {
             admin: OnceCell::new(),
             began: SystemTime::now(),
             acted: RefCell::default(),
+            has_changed: Cell::default(),
             cores,
         };
         Self { spec: Rc::new(spec), effects: Effects { run: Rc::new(run), phase: String::new() } }
@@ -127,7 +129,14 @@ impl Effects {
         self.run.plan.is_some()
     }
 
+    pub fn has_changed_anything(&self) -> bool {
+        self.run.has_changed.get()
+    }
+
     pub fn emit(&self, event: Event) {
+        if matches!(event, Event::Changed(_)) {
+            self.run.has_changed.set(true);
+        }
         (self.run.sink)(event);
     }
 

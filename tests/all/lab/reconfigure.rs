@@ -64,8 +64,8 @@ fn what_does_not_start_is_rolled_back_with_its_cause() {
         (
             "scheduler: {extraVolumes: [{name: a, hostPath: /nowhere, mountPath: /a, pathType: File}]}\n".to_owned()
                 + kubelet,
-            "/nowhere is not a file",
-        ),
+            "its volume \"/nowhere\" does not exist"),
+("scheduler: {extraVolumes: [{name: a, hostPath: /etc, mountPath: /a}, {name: b, hostPath: /etc, mountPath: /a}]}".to_owned(), "must be unique"),
         (
             format!("---\n{INIT_HEADER}nodeRegistration: {{kubeletExtraArgs: [{{name: nor-this, value: '2'}}]}}"),
             "unknown flag: --nor-this",

@@ -24,13 +24,17 @@ fn read_key(cx: &Context, stem: &str) -> Result<Option<Key>> {
     cx.read(&path)?.map(|pem| Key::from_pem(&pem).map_err(damaged(&path))).transpose()
 }
 
-/// The CA, or nothing if it has no certificate yet.
-pub fn find(cx: &Context, ca: &Ca) -> Result<Option<Authority>> {
+/// The CA, even one that has expired, or nothing if it has no certificate yet.
+pub fn read(cx: &Context, ca: &Ca) -> Result<Option<Authority>> {
     let (path, key) = (cx.layout().certificate(ca.stem), read_key(cx, ca.stem)?);
-    let Some(pem) = cx.read(&path)? else { return Ok(None) };
-    let authority = Authority::new(pem, key).map_err(damaged(&path))?;
+    cx.read(&path)?.map(|pem| Authority::new(pem, key).map_err(damaged(&path))).transpose()
+}
+
+pub fn find(cx: &Context, ca: &Ca) -> Result<Option<Authority>> {
+    let (path, Some(authority)) = (cx.layout().certificate(ca.stem), read(cx, ca)?) else { return Ok(None) };
     match authority.certificate().out_of_date(Timestamp::now()) {
-        Some(why) => Err(damaged(&path)(why).hint("check this machine's clock; an expired CA has to be replaced")),
+        Some(why) => Err(damaged(&path)(why)
+            .hint("check this machine's clock; `bootstrap certs rotate-ca extend` revives an expired CA")),
         None => Ok(Some(authority)),
     }
 }

@@ -108,9 +108,17 @@ pub async fn sign_cluster_info(cluster: &Objects<'_>, tokens: &[TokenSecret], ti
 }
 
 /// The server and CA that `cluster-info` gives.
-async fn published(cluster: &Objects<'_>) -> Result<Option<Kubeconfig>> {
+pub async fn published(cluster: &Objects<'_>) -> Result<Option<Kubeconfig>> {
     let info = cluster.get(&cluster_info()).await?.unwrap_or_default();
     Ok(info["data"]["kubeconfig"].as_str().and_then(|text| Kubeconfig::parse(text.as_bytes(), "/".as_ref()).ok()))
+}
+
+/// Writes `cluster-info` together with its signatures, so that the tokens never stop working.
+pub async fn publish(cluster: &Objects<'_>, public: &Kubeconfig, tokens: &[TokenSecret]) -> Result<()> {
+    let mut info = config_map(PUBLIC, "cluster-info", json!({"kubeconfig": public.to_yaml()}));
+    let signed = signatures(&info, tokens);
+    overlay(&mut info, &signed);
+    cluster.ensure(&info).await.map(drop)
 }
 
 /// What lets nodes join, and the API server reach them.
@@ -121,7 +129,7 @@ pub fn rules(cx: &Context) -> impl Iterator<Item = Value> {
 pub async fn ensure(cx: &Context) -> Result<()> {
     let (spec, cluster, entries) = (cx.spec(), cx.cluster().await?, entries(cx));
     let public = Kubeconfig::public(spec.cluster_endpoint().url(), authorities::load(cx, &CLUSTER_CA)?.pem());
-    let mut info = config_map(PUBLIC, "cluster-info", json!({"kubeconfig": public.to_yaml()}));
+
     let tokens = async {
         let live = list(&cluster).await?;
         try_join_all(
@@ -140,10 +148,8 @@ pub async fn ensure(cx: &Context) -> Result<()> {
         Ok(present)
     };
     let (tokens, present, ()) = tokio::try_join!(tokens, publication, cluster.ensure_all(rules(cx)))?;
-    if present != Some(public) {
-        let signed = signatures(&info, &tokens);
-        overlay(&mut info, &signed);
-        cluster.ensure(&info).await?;
+    if present.as_ref() != Some(&public) {
+        publish(&cluster, &public, &tokens).await?;
     }
     sign_cluster_info(&cluster, &tokens, spec.init().timeouts.api_call).await?;
     for secret in tokens {

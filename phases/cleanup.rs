@@ -160,7 +160,12 @@ async fn delete_certificates(cx: &Cx) -> Result<()> {
         remove_with_leftovers(
             cx,
             pairs
-                .chain([layout.service_account_public_key(), layout.certificate_key(), layout.lone_ca_certificate()])
+                .chain([
+                    layout.service_account_public_key(),
+                    layout.certificate_key(),
+                    layout.lone_ca_certificate(),
+                    layout.next_keys(),
+                ])
                 .chain(needed_key(cx).is_none().then(|| HardeningFile::Encryption.path(layout))),
         )
         .await?;
@@ -184,6 +189,10 @@ fn left_behind(cx: &Cx, was_a_node: bool) -> Result<Vec<String>> {
     {
         left.push(format!("the keys in {}", layout.certificates.display()));
     }
+    let earlier = layout.etcd_data.iter().flat_map(|data| files::list(data)).flatten().filter(|entry| {
+        entry.file_name().is_some_and(|name| name.to_string_lossy().starts_with(super::restore::KEPT_PREFIX))
+    });
+    left.extend(earlier.map(|folder| format!("etcd's data from before a restore, in {}", folder.display())));
     left.extend(needed_key(cx).map(|key| format!("{}, without which etcd's Secrets cannot be read", key.display())));
     for folder in [&layout.kubeconfigs].into_iter().chain(&layout.etcd_data) {
         left.extend(mounts::inside(folder)?.iter().map(|point| format!("the mount at {}", point.display())));

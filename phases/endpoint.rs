@@ -4,7 +4,7 @@ use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, json};
 
-use super::{kubeconfigs, node};
+use super::{kubeconfigs, node, peers};
 use crate::cluster::{ObjectRef, tls};
 use crate::config::DEFAULT_API_PORT;
 use crate::config::kubeconfig::Kubeconfig;
@@ -13,7 +13,6 @@ use crate::error::{Code, Error, Result};
 
 /// A Node's label, for finding it, and its annotation, which holds the URL.
 const MARK: &str = "bootstrap/old-endpoint";
-const LISTED: usize = 20;
 
 fn old_endpoint(node: &Value) -> Option<&str> {
     node["metadata"]["annotations"][MARK].as_str()
@@ -50,13 +49,8 @@ pub async fn mark_other_nodes(cx: &Context, cluster: &Objects<'_>, old: &str) ->
         behind.extend(names);
     }
     if !behind.is_empty() {
-        let more =
-            if behind.len() > LISTED { format!(" and others, all with the label {MARK}") } else { String::new() };
-        behind.truncate(LISTED);
-        cx.warn(format!(
-            "these nodes still use an old endpoint; run `bootstrap upgrade node` on each: {}{more}",
-            behind.join(", ")
-        ));
+        let names = peers::listed(behind.iter().map(String::as_str));
+        cx.warn(format!("these nodes still use an old endpoint; run `bootstrap upgrade node` on each: {names}"));
     }
     Ok(())
 }

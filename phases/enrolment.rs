@@ -20,6 +20,13 @@ fn credential(cx: &Context) -> Result<Kubeconfig> {
     usable.map_err(|why| Error::pending(format!("kubelet.conf is not usable: {why}")))
 }
 
+/// For a node that has joined, and so is not waiting for one.
+pub fn valid_credential(cx: &Context) -> Result<Kubeconfig> {
+    credential(cx).map_err(|error| {
+        Error::new(Code::BadKubeconfig, error).hint("enrol the node again, with `bootstrap join` and a new token")
+    })
+}
+
 /// A control plane that holds the CA's key signs its kubelet's first certificate itself, as `init` does.
 fn signs_its_own(cx: &Context) -> Result<bool> {
     Ok(!cx.spec().is_worker() && authorities::find(cx, &CLUSTER_CA)?.is_some_and(|ca| ca.can_sign()))

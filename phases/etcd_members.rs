@@ -1,5 +1,6 @@
 //! Listing etcd's members and removing one: a dead machine's, or this node's own on `reset`.
 
+use std::path::Path;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -17,8 +18,8 @@ use crate::retry::Patience;
 /// Outlasts an election, and the 5 s for which etcd refuses changes after a member has connected.
 const PATIENCE: Patience = Patience { interval: Duration::from_millis(200), timeout: Duration::from_secs(10) };
 
-pub async fn list(cx: &Context<Whereabouts>) -> Result<Vec<Value>> {
-    let etcd = etcd_access::connect(cx, &cx.spec().kubeconfig).await?;
+pub async fn list(cx: &Effects, kubeconfig: &Path) -> Result<Vec<Value>> {
+    let etcd = etcd_access::connect(cx, kubeconfig).await?;
     let mut members = etcd.members_as_last_known().await?.with_health().await;
     members.sort_by_key(|(member, _)| member.label());
     let describe = |(member, health): (Member, Health)| {

@@ -47,12 +47,17 @@ async fn restart_if_due(cx: &Context, components: &[Component]) -> Result<()> {
     let layout = cx.layout();
     // After a TLS bootstrap it is the kubelet that has written kubelet.conf, under this name.
     let is_its_own = kubeconfigs::read(cx, "kubelet")?.is_ok_and(|kubeconfig| kubeconfig.user_name == "default-auth");
-    let mut inputs = vec![layout.kubelet_config(), layout.kubelet_flags(), layout.kubeconfig("bootstrap-kubelet")];
+    let mut inputs = vec![
+        layout.kubelet_config(),
+        layout.kubelet_flags(),
+        layout.kubeconfig("bootstrap-kubelet"),
+        layout.kubelet_credential_marker(),
+    ];
     inputs.extend((!is_its_own).then(|| layout.kubeconfig("kubelet")));
     let mut reason = cx.changed_since(since, &inputs).map(|input| format!("{} changed", input.display()));
     for &component in components {
         // A back-off lasts up to five minutes, and lives only in the kubelet's memory.
-        if reason.is_none() && cx.supervisor().is_backing_off(component).await {
+        if reason.is_none() && since < cx.began() && cx.supervisor().is_backing_off(component).await {
             reason = Some(format!("{component} is in a crash back-off"));
         }
     }
@@ -60,6 +65,31 @@ async fn restart_if_due(cx: &Context, components: &[Component]) -> Result<()> {
         Some(reason) => cx.act(Action::Restarted, "kubelet", &reason, KUBELET.restart()).await,
         None => Ok(()),
     }
+}
+
+/// Comes before a change to the kubelet's credential. The kubelet changes that too, so its time says nothing.
+pub fn note_new_credential(cx: &Context) -> Result<()> {
+    cx.record(&File::private(cx.layout().kubelet_credential_marker(), ""))
+}
+
+/// Restarts a running kubelet that has been given a new credential.
+pub async fn take_up_credential(cx: &Context) -> Result<()> {
+    let since = cx.started("kubelet", KUBELET.state().await.and_then(|state| state.running_since));
+    if since.is_some_and(|since| cx.changed_since(since, &[cx.layout().kubelet_credential_marker()]).is_some()) {
+        cx.act(Action::Restarted, "kubelet", "its credential changed", KUBELET.restart()).await?;
+        wait::kubelet_alone(cx).await?;
+    }
+    Ok(())
+}
+
+/// Ends the pause before the kubelet, or a component, that was failing is tried again.
+pub async fn end_back_offs(cx: &Context) -> Result<()> {
+    let backing_off =
+        futures::future::join_all(Component::ALL.map(|component| cx.supervisor().is_backing_off(component))).await;
+    if backing_off.contains(&true) || !KUBELET.is_running().await {
+        cx.act(Action::Restarted, "kubelet", "to end a crash back-off", KUBELET.restart()).await?;
+    }
+    wait::kubelet_alone(cx).await
 }
 
 pub async fn start(cx: &Context) -> Result<()> {

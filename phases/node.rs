@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::Node;
 use serde_json::{Value, json};
 
-use crate::cluster::ObjectRef;
+use crate::cluster::{ObjectRef, Route};
 use crate::config::{CONTROL_PLANE_ROLE, Spec, Taint};
 use crate::engine::{Action, Context, Objects};
 use crate::error::{Error, Result};
@@ -18,6 +18,15 @@ pub const SOCKET_ANNOTATION: &str = "kubeadm.alpha.kubernetes.io/cri-socket";
 
 pub fn this_node(cx: &Context) -> ObjectRef {
     ObjectRef::new::<Node>(None, &cx.spec().registered_name())
+}
+
+/// The cluster, with the best credential that this node has.
+pub async fn cluster(cx: &Context) -> Result<Objects<'_>> {
+    if !cx.spec().is_worker() {
+        return cx.cluster().await;
+    }
+    let given = cx.spec().options.kubeconfig.as_ref().map(|path| cx.client(path, Route::AsWritten));
+    Ok(cx.objects(Some(given.unwrap_or_else(|| cx.connect(&super::enrolment::valid_credential(cx)?))?)))
 }
 
 /// The Node's taints once those wanted now have taken the place of those applied before.

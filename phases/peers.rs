@@ -12,7 +12,17 @@ use crate::engine::Context;
 use crate::error::Result;
 use crate::render::{SYSTEM, items, pod};
 
+const LISTED: usize = 20;
 const PATIENCE: Duration = Duration::from_secs(3);
+
+/// The first few of any number of names.
+pub fn listed<'a>(mut names: impl Iterator<Item = &'a str>) -> String {
+    let first = names.by_ref().take(LISTED).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
 
 async fn other_nodes(cx: &Context) -> Result<Vec<Value>> {
     let mut nodes = cx.cluster().await?.labelled(&ObjectRef::new::<Node>(None, ""), CONTROL_PLANE_ROLE).await?;

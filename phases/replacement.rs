@@ -4,28 +4,45 @@
 //! So the old pod is ended first, by a manifest that differs in one annotation, and the new manifest follows once
 //! it has gone. The kubelet is not restarted, and if this program dies there is always a manifest that worked.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::{edits, etcd_access, preflight, wait};
-use crate::cluster::etcd;
+use crate::cluster::etcd::{self, Health};
 use crate::config::{Component, PullPolicy, yaml};
 use crate::engine::{Action, Context, File};
 use crate::error::{Code, Error, Result};
 use crate::host::systemd::KUBELET;
 use crate::render::{items, pod};
 
-/// Refuses to stop a healthy member that the others cannot do without.
-async fn check_quorum(cx: &Context) -> Result<()> {
+/// Refuses to stop a member that the others cannot do without, and has another lead if this one does.
+pub async fn relieve_etcd(cx: &Context) -> Result<()> {
     let Ok(client) = etcd_access::connect(cx, &cx.layout().kubeconfig("admin")).await else { return Ok(()) };
     let Ok(membership) = client.members().await else { return Ok(()) };
-    let own = etcd_access::manifest(cx).unwrap_or_default();
-    match etcd::restart_objection(&membership.with_health().await, pod::flag(&own, "name").unwrap_or_default()) {
-        Some(why) if !cx.spec().options.force => {
-            Err(Error::new(Code::QuorumAtRisk, format!("etcd cannot be restarted here: {why}"))
-                .hint("mend or remove the members that `bootstrap etcd members` shows as down, or pass --force"))
-        }
-        _ => Ok(()),
+    let (own, members) = (etcd_access::manifest(cx).unwrap_or_default(), membership.with_health().await);
+    let name = pod::flag(&own, "name").unwrap_or_default();
+    if let Some(why) = etcd::restart_objection(&members, name).filter(|_| !cx.spec().options.force) {
+        return Err(Error::new(Code::QuorumAtRisk, format!("etcd cannot be restarted here: {why}"))
+            .hint("mend or remove the members that `bootstrap etcd members` shows as down, or pass --force"));
     }
+    let leader = members.iter().find(|(member, health)| member.name == name && *health == Health::Leader);
+    let successor = members.iter().find(|(member, health)| !member.is_learner && *health == Health::Healthy);
+    if let Some(((leader, _), (successor, _))) = leader.zip(successor) {
+        // If it fails, they elect one.
+        let _ = cx.quietly(membership.hand_over(leader, successor)).await;
+    }
+    Ok(())
+}
+
+/// Comes once etcd has stopped. The kubelet reports a pod to the API server before it starts it, and a server
+/// without its etcd would keep that request, and every other, waiting for half a minute.
+pub async fn release_api_clients(cx: &Context) -> Result<()> {
+    let (supervisor, server) = (cx.supervisor(), Component::ApiServer);
+    let Some(runtime) = supervisor.runtime().filter(|_| cx.exists(&cx.layout().manifest(server))) else {
+        return Ok(());
+    };
+    cx.act(Action::Restarted, server, "its etcd is restarting", runtime.discard(server, Duration::ZERO)).await
 }
 
 /// What has to hold before a running pod is given up for this one.
@@ -49,7 +66,7 @@ pub async fn prepare(cx: &Context, component: Component, wanted: &Value) -> Resu
             error.finally().during(format!("{component} was left as it is, because {image} cannot be pulled"))
         })?;
     }
-    if component == Component::Etcd { check_quorum(cx).await } else { Ok(()) }
+    if component == Component::Etcd { relieve_etcd(cx).await } else { Ok(()) }
 }
 
 /// Writes a manifest and, if an instance was running, returns once its successor is healthy. `safe` is a
@@ -78,6 +95,9 @@ pub async fn replace(
     };
     let retirement = supervisor.retire(component, &instance, pod::time_to_drain(component, &old));
     cx.ensure_by_way_of(file, reason, interim, retirement).await?;
+    if component == Component::Etcd {
+        release_api_clients(cx).await?;
+    }
     let succession = async {
         if supervisor.runtime().is_none() {
             supervisor.restart(component, &yaml::read(text.as_bytes()).unwrap_or_default()).await?;

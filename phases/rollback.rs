@@ -25,7 +25,7 @@ async fn point_of_no_return(cx: &Context, component: Component, old: &Value) -> 
         Component::ApiServer => {
             let flag = HardeningFile::Encryption.flag();
             let encrypts = pod::flag(&new, flag).is_some() && pod::flag(&new, flag) != pod::flag(old, flag);
-            (encrypts && wait::is_healthy(cx, component).await)
+            (encrypts && wait::health(cx, component).await.is_ok())
                 .then_some("it may have encrypted Secrets with the new key")
         }
         _ => None,

@@ -8,7 +8,7 @@ use crate::config::hardening::HardeningFile;
 use crate::config::{Component, PatchTarget, Spec, yaml};
 use crate::engine::{Action, Context, File, resolve};
 use crate::error::{Code, Error, Result};
-use crate::pki::table::CLUSTER_CA;
+use crate::pki::table::{CLUSTER_CA, ETCD_CA};
 use crate::render::pod::{self, Signer, Surroundings};
 
 /// The manifest as it is. One that is damaged, and so holds nothing worth keeping, counts as missing.
@@ -124,26 +124,41 @@ pub async fn write(cx: &Context, component: Component, surroundings: &Surroundin
     .await
 }
 
-/// Restarts a component that has not read its files as they are now. In a sandbox, also starts one.
-pub async fn start_if_due(cx: &Context, component: Component) -> Result<()> {
-    let (supervisor, layout, manifest) = (cx.supervisor(), cx.layout(), on_disk(cx, component)?.unwrap_or_default());
-    let restart = supervisor.restart(component, &manifest);
-    // On a node it is the kubelet that starts a pod.
-    let on_node = supervisor.runtime().is_some();
-    let Some(since) = cx.started(component, supervisor.running_since(component).await) else {
-        return if on_node { Ok(()) } else { cx.act(Action::Started, component, "", restart).await };
+/// Restarts a running component that has not read its files as they are now.
+pub async fn restart_if_stale(cx: &Context, component: Component) -> Result<()> {
+    let (supervisor, layout) = (cx.supervisor(), cx.layout());
+    let Some(since) = cx.started(component, supervisor.running_since(component).await) else { return Ok(()) };
+    // Other certificates are reloaded as they change; these files are read once.
+    let mut inputs = match component {
+        Component::Etcd => vec![layout.certificate(ETCD_CA.stem)],
+        Component::ApiServer => vec![layout.service_account_public_key(), layout.certificate(ETCD_CA.stem)],
+        Component::ControllerManager | Component::Scheduler => vec![layout.kubeconfig(component.short_name())],
     };
-    // Certificates are reloaded as they change; these files are read once.
-    let read_once = match component {
-        Component::Etcd => None,
-        Component::ApiServer => Some(layout.service_account_public_key()),
-        Component::ControllerManager | Component::Scheduler => Some(layout.kubeconfig(component.short_name())),
-    };
-    let inputs: Vec<_> = (!on_node).then(|| layout.manifest(component)).into_iter().chain(read_once).collect();
-    match cx.changed_since(since, &inputs) {
-        Some(input) => cx.act(Action::Restarted, component, &format!("{} changed", input.display()), restart).await,
-        None => Ok(()),
+    inputs.extend(supervisor.runtime().is_none().then(|| layout.manifest(component)));
+    let manifest = on_disk(cx, component)?.unwrap_or_default();
+    inputs.extend(pod::flag(&manifest, "kubelet-certificate-authority").and_then(|file| pod::on_host(&manifest, file)));
+    let Some(input) = cx.changed_since(since, &inputs) else { return Ok(()) };
+    if component == Component::Etcd {
+        replacement::relieve_etcd(cx).await?;
     }
+    cx.act(
+        Action::Restarted,
+        component,
+        &format!("{} changed", input.display()),
+        supervisor.restart(component, &manifest),
+    )
+    .await?;
+    if component == Component::Etcd { replacement::release_api_clients(cx).await } else { Ok(()) }
+}
+
+/// Also starts a sandbox's component. On a node it is the kubelet that starts a pod.
+pub async fn start_if_due(cx: &Context, component: Component) -> Result<()> {
+    let supervisor = cx.supervisor();
+    if supervisor.runtime().is_some() || cx.started(component, supervisor.running_since(component).await).is_some() {
+        return restart_if_stale(cx, component).await;
+    }
+    cx.act(Action::Started, component, "", supervisor.restart(component, &on_disk(cx, component)?.unwrap_or_default()))
+        .await
 }
 
 pub async fn ensure(cx: &Context, component: Component) -> Result<()> {

@@ -26,7 +26,7 @@ async fn probe(cx: &Context, url: &str, credential: Option<&str>) -> Result<()> 
     api.fetch(path).await.map(drop).map_err(|error| Error::pending(format!("{url}: {error}")))
 }
 
-async fn health(cx: &Context, component: Component) -> Result<()> {
+pub async fn health(cx: &Context, component: Component) -> Result<()> {
     let manifest = static_pods::on_disk(cx, component)?.unwrap_or_default();
     let url = pod::health_url(cx.spec(), component, &manifest);
     match component {
@@ -37,14 +37,14 @@ async fn health(cx: &Context, component: Component) -> Result<()> {
     }
 }
 
-pub async fn is_healthy(cx: &Context, component: Component) -> bool {
-    health(cx, component).await.is_ok()
+pub async fn kubelet_health(cx: &Context) -> Result<()> {
+    let config = cx.read(&cx.layout().kubelet_config())?.unwrap_or_default();
+    let Some(url) = kubelet::health_url(cx.spec(), &config) else { return Ok(()) };
+    probe(cx, &url, None).await
 }
 
 async fn kubelet_under(cx: &Context, watch: Watch) -> Result<()> {
-    let config = cx.read(&cx.layout().kubelet_config())?.unwrap_or_default();
-    let Some(url) = kubelet::health_url(cx.spec(), &config) else { return Ok(()) };
-    cx.watch(watch, "the kubelet", cx.spec().init().timeouts.kubelet_health, async || probe(cx, &url, None).await)
+    cx.watch(watch, "the kubelet", cx.spec().init().timeouts.kubelet_health, async || kubelet_health(cx).await)
         .await
         .map(drop)
 }
@@ -90,9 +90,10 @@ pub async fn recovered(cx: &Context, component: Component) -> Result<()> {
     until_healthy(cx, component, Watch::Everything(SystemTime::now()), false).await
 }
 
-/// Returns once the API server shows its certificate, or one that is as good. It is restarted only if it has
+/// Returns once the API server shows its certificate or, unless `is_strict`, one as good. It is restarted only if it has
 /// stopped watching the file, as it does for a while after that was deleted.
-async fn certificate_in_use(cx: &Context, manifest: &serde_json::Value) -> Result<()> {
+pub async fn certificate_in_use(cx: &Context, is_strict: bool) -> Result<()> {
+    let manifest = &static_pods::on_disk(cx, Component::ApiServer)?.unwrap_or_default();
     let (path, since) =
         (cx.layout().certificate("apiserver"), cx.supervisor().running_since(Component::ApiServer).await);
     let is_shown =
@@ -107,8 +108,9 @@ async fn certificate_in_use(cx: &Context, manifest: &serde_json::Value) -> Resul
     let probe = async || {
         if served().await.as_ref() == Some(&wanted) { Ok(()) } else { Err(Error::pending("it shows the old one")) }
     };
-    let is_as_good =
-        |old: Certificate| old.has_same_use(&wanted) && old.out_of_date(Timestamp::now() + LONG_ENOUGH).is_none();
+    let is_as_good = |old: Certificate| {
+        !is_strict && old.has_same_use(&wanted) && old.out_of_date(Timestamp::now() + LONG_ENOUGH).is_none()
+    };
     if cx.watch(Watch::Kubelet, "the new certificate", GoDuration(RELOAD_TIME), probe).await.is_err()
         && !served().await.is_some_and(is_as_good)
     {
@@ -125,7 +127,7 @@ pub async fn component(cx: &Context, component: Component) -> Result<()> {
     let is_successor = !is_interim && cx.unconfirmed()?.contains_key(&cx.layout().manifest(component));
     let watch = if is_successor { Watch::Successor(component) } else { Watch::Everything(cx.began()) };
     until_healthy(cx, component, watch, is_successor).await?;
-    if component == Component::ApiServer { certificate_in_use(cx, &manifest).await } else { Ok(()) }
+    if component == Component::ApiServer { certificate_in_use(cx, false).await } else { Ok(()) }
 }
 
 pub async fn admin_rights(cx: &Context) -> Result<()> {

@@ -45,8 +45,10 @@ pub enum Code {
     NameTaken,
     EtcdFailed,
     QuorumAtRisk,
+    BadSnapshot,
     MountBusy,
     NotASandbox,
+    NeedsAttention,
     Aborted,
 }
 
@@ -91,6 +93,11 @@ impl Error {
     /// The same error, but not to be retried.
     pub fn finally(self) -> Self {
         Self { retry_after: None, ..self }
+    }
+
+    /// Whether an API server said that the user lacks the right.
+    pub fn is_forbidden(&self) -> bool {
+        self.code == Code::ApiFailed && self.message.ends_with("(HTTP 403)")
     }
 
     pub fn is_transient(&self) -> bool {

@@ -10,17 +10,14 @@ use crate::error::Result;
 use crate::phases::preflight::{self, Finding};
 use crate::phases::{peers, static_pods};
 
-const LISTED: usize = 10;
-
 pub fn kubelet_version(node: &Value) -> Option<Version> {
     node["status"]["nodeInfo"]["kubeletVersion"].as_str()?.parse().ok()
 }
 
 fn finding<'a>(check: &str, what: &str, names: impl Iterator<Item = &'a str>) -> Option<Finding> {
-    let names: Vec<_> = names.collect();
-    let more = if names.len() > LISTED { format!(" and {} more", names.len() - LISTED) } else { String::new() };
-    (!names.is_empty())
-        .then(|| Finding::error(check, format!("{what}: {}{more}", names[..names.len().min(LISTED)].join(", "))))
+    Some(peers::listed(names))
+        .filter(|names| !names.is_empty())
+        .map(|names| Finding::error(check, format!("{what}: {names}")))
 }
 
 /// `nodes` are all of the cluster's.

@@ -4,23 +4,15 @@ use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use serde_json::{Value, json};
 
 use crate::cluster::ObjectRef;
-use crate::engine::{Context, Objects};
+use crate::engine::Context;
 use crate::error::Result;
 use crate::phases::{addons, bootstrap_token, endpoint, kubeconfigs, kubelet, node, peers, wait};
 use crate::pki::table::KUBELET_ACCOUNT;
 use crate::render::{self, SYSTEM};
 
-/// The cluster, with the best credential that this node has.
-async fn cluster(cx: &Context) -> Result<Objects<'_>> {
-    match &cx.spec().join {
-        Some(join) => Ok(cx.objects(Some(cx.connect(&join.kubeconfig)?))),
-        None => cx.cluster().await,
-    }
-}
-
 pub async fn kubelet(cx: &Context) -> Result<()> {
     if cx.spec().is_worker() {
-        endpoint::follow(cx, &cluster(cx).await?).await?;
+        endpoint::follow(cx, &node::cluster(cx).await?).await?;
     } else if kubeconfigs::check(cx, &KUBELET_ACCOUNT).is_ok() {
         kubeconfigs::ensure(cx, &KUBELET_ACCOUNT).await?;
     }
@@ -62,7 +54,7 @@ pub async fn kube_proxy(cx: &Context) -> Result<()> {
 }
 
 pub async fn annotations(cx: &Context) -> Result<()> {
-    let (spec, cluster) = (cx.spec(), cluster(cx).await?);
+    let (spec, cluster) = (cx.spec(), node::cluster(cx).await?);
     let id = node::this_node(cx);
     if cluster.get(&id).await?.is_none() {
         cx.warn(format!("the cluster has no {id}"));

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::flags::Form::{List, Text};
 use super::flags::{Flag, Given};
-use super::{Session, group, init};
+use super::{Session, group, init, renew};
 use crate::config::{CertificateKey, GoDuration};
 use crate::engine::resolve::{self, Request};
 use crate::engine::{Context, Event};
@@ -26,13 +26,18 @@ const USER_FLAGS: [Flag; 3] = [
 ];
 
 pub fn certs_command() -> Command {
-    group("certs", "Work with certificates").alias("certificates").subcommands([
-        Command::new("certificate-key").about("Print a random key for --certificate-key"),
-        Command::new("generate-csr")
-            .about("Make the keys of a control plane, and requests for an external CA to sign")
-            .args(init::shared(&REQUEST_FLAGS).iter().map(Flag::arg))
-            .after_help("Example:\n  bootstrap certs generate-csr --kubeconfig-dir /tmp/k8s --cert-dir /tmp/k8s/pki"),
-    ])
+    group("certs", "Work with certificates")
+        .alias("certificates")
+        .subcommands([
+            Command::new("certificate-key").about("Print a random key for --certificate-key"),
+            Command::new("generate-csr")
+                .about("Make the keys of a control plane, and requests for an external CA to sign")
+                .args(init::shared(&REQUEST_FLAGS).iter().map(Flag::arg))
+                .after_help(
+                    "Example:\n  bootstrap certs generate-csr --kubeconfig-dir /tmp/k8s --cert-dir /tmp/k8s/pki",
+                ),
+        ])
+        .subcommands(renew::commands())
 }
 
 pub fn kubeconfig_command() -> Command {
@@ -54,13 +59,20 @@ async fn context(session: &Session, given: Given<'_>, phase: &str) -> Result<Con
 }
 
 pub async fn certs(session: &Session, matches: &ArgMatches) -> Result<()> {
-    let Some(("generate-csr", matches)) = matches.subcommand() else {
-        let key = CertificateKey::generate();
-        session.renderer.event(Event::Answer { text: key.to_string(), fields: json!({"certificateKey": key}) });
-        return Ok(());
-    };
-    let _lock = Lock::take(session.sandbox.as_deref(), Given(matches).switch("dry-run"))?;
-    requests::generate(&context(session, Given(matches), "certs").await?).await
+    match matches.subcommand() {
+        Some(("check-expiration", matches)) => renew::check_expiration(session, matches).await,
+        Some(("renew", matches)) => renew::renew(session, matches).await,
+        Some(("rotate-ca", matches)) => renew::rotate(session, matches).await,
+        Some(("generate-csr", matches)) => {
+            let _lock = Lock::take(session.sandbox.as_deref(), Given(matches).switch("dry-run"))?;
+            requests::generate(&context(session, Given(matches), "certs").await?).await
+        }
+        _ => {
+            let key = CertificateKey::generate();
+            session.renderer.event(Event::Answer { text: key.to_string(), fields: json!({"certificateKey": key}) });
+            Ok(())
+        }
+    }
 }
 
 pub async fn kubeconfig(session: &Session, matches: &ArgMatches) -> Result<()> {

@@ -12,7 +12,9 @@ mod init;
 mod join;
 mod jsonpath;
 mod phases;
+mod renew;
 mod reset;
+mod status;
 mod structured;
 mod table;
 mod text;
@@ -110,6 +112,7 @@ fn command(name: &str) -> Command {
             init::command(),
             join::command(),
             reset::command(),
+            status::command(),
             upgrade::command(),
             apply::command(),
             token::command(),
@@ -132,6 +135,7 @@ async fn dispatch(program: &'static str, matches: &ArgMatches, renderer: Rc<dyn 
         Some(("init", matches)) => init::run(&session, matches).await,
         Some(("apply", matches)) => apply::run(&session, matches).await,
         Some(("upgrade", matches)) => upgrade::run(&session, matches).await,
+        Some(("status", _)) => status::run(&session).await,
         Some(("join", matches)) => join::run(&session, matches).await,
         Some(("token", matches)) => token::run(&session, matches).await,
         Some(("certs", matches)) => certs::certs(&session, matches).await,
@@ -200,6 +204,10 @@ pub fn main() -> ExitCode {
 fn exit_code(result: Result<()>) -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) => ExitCode::from(if error.code == Code::Usage { 2 } else { 1 }),
+        Err(error) => ExitCode::from(match error.code {
+            Code::Usage => 2,
+            Code::NeedsAttention => 3,
+            _ => 1,
+        }),
     }
 }

@@ -149,7 +149,7 @@ impl Request<'_> {
 }
 
 /// A binding's subjects and role, in words.
-fn holds(binding: &Value) -> String {
+pub fn holds(binding: &Value) -> String {
     let named = |value: &Value| {
         format!("{} {}", value["kind"].as_str().unwrap_or_default(), value["name"].as_str().unwrap_or_default())
     };

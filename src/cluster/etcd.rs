@@ -211,6 +211,15 @@ impl Membership<'_> {
         parts.map_err(broken).try_for_each(|SnapshotPart { blob }| std::future::ready(take(&blob))).await
     }
 
+    /// Saves the cluster an election when the leader is about to stop.
+    pub async fn hand_over(&self, leader: &Member, successor: &Member) -> Result<()> {
+        let url = leader.client_urls.first().unwrap_or(&self.url);
+        self.etcd
+            .call::<_, Empty>(url, "Maintenance/MoveLeader", MemberId { id: successor.id }, DEADLINE)
+            .await
+            .map(drop)
+    }
+
     pub async fn add_learner(&self, peer_urls: &[String]) -> Result<()> {
         self.change("MemberAdd", AddRequest { peer_urls: peer_urls.to_vec(), is_learner: true }).await
     }

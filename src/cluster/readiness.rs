@@ -24,14 +24,14 @@ pub fn words(state: &Value, otherwise: &str) -> String {
     if parts.is_empty() { otherwise.to_owned() } else { parts.join(": ") }
 }
 
+pub fn why_not(object: &Value, kind: &str) -> String {
+    words(condition(object, kind), &format!("it is not {kind}"))
+}
+
 fn require(object: &Value, kind: &str) -> Result<()> {
     let state = condition(object, kind);
     let is_current = state.get("observedGeneration").is_none_or(|seen| *seen == object["metadata"]["generation"]);
-    if is_true(object, kind) && is_current {
-        Ok(())
-    } else {
-        Err(Error::pending(words(state, &format!("it is not {kind}"))))
-    }
+    if is_true(object, kind) && is_current { Ok(()) } else { Err(Error::pending(why_not(object, kind))) }
 }
 
 fn refuse_if(object: &Value, kind: &str, status: &str) -> Result<()> {

@@ -104,6 +104,16 @@ impl Layout {
         self.state.join("has-plain-secrets")
     }
 
+    /// Holds the new CAs' keys during a rotation.
+    pub fn next_keys(&self) -> PathBuf {
+        self.certificates.join("next")
+    }
+
+    /// Is written before the kubelet is given a credential that it has not made itself, and so has to restart for.
+    pub fn kubelet_credential_marker(&self) -> PathBuf {
+        self.state.join("kubelet-credential-changed")
+    }
+
     pub fn kubelet_config(&self) -> PathBuf {
         self.kubelet.join("config.yaml")
     }

@@ -128,6 +128,12 @@ impl Objects<'_> {
         api.list(collection, &ListParams::default().labels(selector)).await
     }
 
+    /// The objects of `id`'s kind and name, in every namespace.
+    pub async fn named(&self, id: &ObjectRef) -> Result<Vec<Value>> {
+        let Some(api) = &self.api else { return Ok(Vec::new()) };
+        api.list(id, &ListParams::default().fields(&format!("metadata.name={}", id.name))).await
+    }
+
     /// Every object of `collection`'s kind and namespace.
     pub async fn names(&self, collection: &ObjectRef) -> Result<Vec<ObjectRef>> {
         let Some(api) = &self.api else { return Ok(Vec::new()) };

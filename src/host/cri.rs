@@ -14,7 +14,7 @@ const DEADLINE: Duration = Duration::from_secs(15);
 const PULL_DEADLINE: Duration = Duration::from_secs(30 * 60);
 const READY: i32 = 0;
 const RUNNING: i32 = 1;
-pub const EXITED: i32 = 2;
+const EXITED: i32 = 2;
 
 // The parts of `runtime.v1` that are used.
 messages! {
@@ -50,6 +50,10 @@ messages! {
 impl ContainerStatus {
     pub fn is_running(&self) -> bool {
         self.state == RUNNING
+    }
+
+    pub fn has_exited(&self) -> bool {
+        self.state == EXITED
     }
 }
 
@@ -143,13 +147,18 @@ impl Runtime {
 
     /// The newest container of a component's static pod.
     pub async fn latest(&self, component: Component) -> Result<Option<ContainerStatus>> {
-        let labels = [("io.kubernetes.container.name", component.word()), ("io.kubernetes.pod.namespace", SYSTEM)];
+        self.latest_named(component.word()).await
+    }
+
+    /// The newest container of a system pod that is named after it.
+    pub async fn latest_named(&self, name: &str) -> Result<Option<ContainerStatus>> {
+        let labels = [("io.kubernetes.container.name", name), ("io.kubernetes.pod.namespace", SYSTEM)];
         let filter =
             Some(ContainerFilter { labels: labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into() });
         let answer: ListContainersResponse =
             self.call("RuntimeService/ListContainers", ListContainersRequest { filter }, DEADLINE).await?;
         let in_its_pod = |container: &Container| {
-            container.labels.get("io.kubernetes.pod.name").is_some_and(|pod| pod.starts_with(component.word()))
+            container.labels.get("io.kubernetes.pod.name").is_some_and(|pod| pod.starts_with(name))
         };
         let Some(newest) =
             answer.containers.into_iter().filter(in_its_pod).max_by_key(|container| container.created_at)
@@ -190,6 +199,16 @@ impl Runtime {
         for method in ["RuntimeService/StopPodSandbox", "RuntimeService/RemovePodSandbox"] {
             self.call::<_, Empty>(method, Id { id: pod.id.clone() }, 4 * DEADLINE).await?;
         }
+        Ok(())
+    }
+
+    /// Stops and removes a component's container. A kubelet that finds none makes a new one at once, whereas it
+    /// takes one that has exited for a crash, and backs off.
+    pub async fn discard(&self, component: Component, grace: Duration) -> Result<()> {
+        let Some(container) = self.latest(component).await? else { return Ok(()) };
+        self.stop_container(&container.id, grace).await?;
+        // The kubelet may have been quicker.
+        let _ = self.call::<_, Empty>("RuntimeService/RemoveContainer", Id { id: container.id }, DEADLINE).await;
         Ok(())
     }
 

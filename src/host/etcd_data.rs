@@ -116,8 +116,30 @@ pub fn members(data_folder: &Path) -> Option<Vec<Member>> {
     database.entries(database.bucket(b"members")?)?.into_iter().map(member).collect()
 }
 
-/// Says why a file is no whole snapshot, which is a database followed by its SHA-256.
-pub fn check_snapshot(path: &Path) -> Result<(), String> {
+pub fn is_database(path: &Path) -> bool {
+    Database::open(path).is_some()
+}
+
+/// The revision of the last change in a member's data. Each of its keys starts with one.
+pub fn revision(data_folder: &Path) -> Option<u64> {
+    let database = Database::open(&data_folder.join("member/snap/db"))?;
+    let mut page = database.bucket(b"key")?;
+    for _ in 0..MOST_PAGES {
+        if number(&page, 8, 2)? != BRANCH_PAGE {
+            break;
+        }
+        page = database.page(number(
+            &page,
+            HEADER + (number(&page, 10, 2)? as usize).checked_sub(1)? * ELEMENT + 8,
+            8,
+        )?)?;
+    }
+    Some(u64::from_be_bytes(*database.entries(page)?.pop()?.0.first_chunk()?))
+}
+
+/// Says why a file is no whole snapshot, which is a database followed by its SHA-256. Returns
+/// whether it holds any of the texts.
+pub fn check_snapshot(path: &Path, texts: &[String]) -> Result<bool, String> {
     let unreadable = |error: std::io::Error| error.to_string();
     let mut file = File::open(path).map_err(unreadable)?;
     let size = file.metadata().map_err(unreadable)?.len();
@@ -126,14 +148,17 @@ pub fn check_snapshot(path: &Path) -> Result<(), String> {
         .checked_sub(32)
         .filter(|length| length % 512 == 0)
         .ok_or("it is cut short, or was copied from a data folder and has no checksum")?;
-    let (mut digest, mut buffer, mut stated) = (Context::new(&SHA256), vec![0; 1 << 20], [0; 32]);
+    let (mut digest, mut window, mut stated, mut is_found) = (Context::new(&SHA256), Vec::new(), [0; 32], false);
     let mut content = (&mut file).take(length);
-    while let count @ 1.. = content.read(&mut buffer).map_err(unreadable)? {
-        digest.update(&buffer[..count]);
+    while let count @ 1.. = (&mut content).take(1 << 20).read_to_end(&mut window).map_err(unreadable)? {
+        digest.update(&window[window.len() - count..]);
+        is_found = is_found || texts.iter().any(|text| memchr::memmem::find(&window, text.as_bytes()).is_some());
+        // A text may lie across two reads.
+        window.drain(..window.len().saturating_sub(texts.iter().map(String::len).max().unwrap_or_default()));
     }
     file.read_exact(&mut stated).map_err(unreadable)?;
     if digest.finish().as_ref() != stated {
         return Err("its checksum does not match".to_owned());
     }
-    database.bucket(b"key").map(drop).ok_or_else(|| "it is not an etcd database".to_owned())
+    database.bucket(b"key").map(|_| is_found).ok_or_else(|| "it is not an etcd database".to_owned())
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use k8s_openapi::jiff::Timestamp;
+use rustix::fs::{CWD, RenameFlags};
 
 use super::mounts;
 use crate::config::yaml;
@@ -131,6 +132,20 @@ pub fn write(path: &Path, content: &[u8], mode: u32) -> Result<()> {
     let mut replacement = Replacement::begin(path, mode)?;
     replacement.write(content)?;
     replacement.finish()
+}
+
+pub fn rename(from: &Path, to: &Path) -> Result<()> {
+    fs::rename(from, to).map_err(|error| Error::file("move", from, &error))
+}
+
+/// Gives each of two folders the other's name in one step. The second need not exist.
+pub fn exchange(one: &Path, other: &Path) -> Result<()> {
+    let flags = if other.exists() { RenameFlags::EXCHANGE } else { RenameFlags::empty() };
+    let steps = || {
+        rustix::fs::renameat_with(CWD, one, CWD, other, flags)?;
+        [one, other].iter().try_for_each(|path| File::open(path.parent().unwrap_or(path))?.sync_all())
+    };
+    steps().map_err(|error: io::Error| Error::file("replace", other, &error))
 }
 
 /// The largest parts of a folder's content that can go without touching any of the mount points.

@@ -33,6 +33,10 @@ fn is_fatal(line: &str) -> bool {
     klog_fatal || starts.iter().any(|start| line.starts_with(start)) || marks.iter().any(|mark| line.contains(mark))
 }
 
+pub fn has_fatal(log: &str) -> bool {
+    log.lines().any(is_fatal)
+}
+
 pub fn lost_its_lease(cause: &str) -> bool {
     cause.to_lowercase().contains("leaderelection lost") || cause.contains("leader election lost")
 }

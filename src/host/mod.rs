@@ -4,7 +4,7 @@ mod cri;
 pub mod etcd_data;
 pub mod files;
 mod lock;
-mod logs;
+pub mod logs;
 pub mod machine;
 pub mod manifests;
 pub mod mounts;

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 
-use super::cri::{self, ContainerStatus};
+use super::cri::ContainerStatus;
 use super::pods::{self, OldPod};
 use super::{Processes, Runtime, files, logs, systemd};
 use crate::config::{Component, Layout, Spec};
@@ -51,12 +51,22 @@ fn is_retry(container: &ContainerStatus) -> bool {
 }
 
 fn has_failed(container: &ContainerStatus) -> bool {
-    container.state == cri::EXITED && container.exit_code != 0
+    container.has_exited() && container.exit_code != 0
 }
 
 fn crashed(component: Component, how: impl std::fmt::Display, log: &Path) -> Error {
     let hint = format!("correct the cause and run the same command again; the whole log is {}", log.display());
     Error::new(Code::ComponentCrashed, format!("{component} {how}:{}", logs::cause(&logs::tail(log)))).hint(hint)
+}
+
+fn exited(component: Component, container: &ContainerStatus) -> Error {
+    let how = format!(
+        "{} with code {} {}",
+        if is_retry(container) { "keeps exiting" } else { "exited" },
+        container.exit_code,
+        container.message
+    );
+    crashed(component, how.trim_end(), container.log_path.as_ref())
 }
 
 impl Supervisor {
@@ -123,13 +133,29 @@ impl Supervisor {
     /// Replaces the running instance, if there is one, with a new one from the same manifest.
     pub async fn restart(&self, component: Component, manifest: &Value) -> Result<()> {
         let grace = crate::render::pod::time_to_drain(component, manifest).unwrap_or(GRACE);
-        match (self, self.latest(component).await) {
-            (Self::Sandbox(processes), _) => {
+        match self {
+            Self::Sandbox(processes) => {
                 processes.stop(component, grace).await?;
                 processes.start(component, manifest)
             }
-            (Self::Kubelet(runtime), Some(container)) => runtime.stop_container(&container.id, grace).await,
-            _ => Ok(()),
+            Self::Kubelet(runtime) => runtime.discard(component, grace).await,
+            Self::Absent => Ok(()),
+        }
+    }
+
+    /// Why a component that is not running has ended, or has not started.
+    pub async fn last_failure(&self, component: Component, layout: &Layout) -> Option<Error> {
+        match self {
+            Self::Sandbox(processes) => Some(processes.log(component))
+                .filter(|log| logs::has_fatal(&logs::tail(log)))
+                .map(|log| crashed(component, "has ended", &log)),
+            _ => match self.latest(component).await.filter(has_failed) {
+                Some(failed) => Some(exited(component, &failed)),
+                None => {
+                    let manifest = layout.manifest(component);
+                    pods::check_startable(component, &manifest, files::modified(&manifest)?).await.err()
+                }
+            },
         }
     }
 
@@ -144,13 +170,7 @@ impl Supervisor {
         let latest = self.latest(component).await;
         if let Some(failed) = latest.as_ref().filter(|latest| has_failed(latest) && time(latest.created_at) > since) {
             let had_its_chance = is_successor && time(failed.finished_at) > time(failed.created_at) + FAIR_TRIAL;
-            let how = format!(
-                "{} with code {} {}",
-                if is_retry(failed) { "keeps exiting" } else { "exited" },
-                failed.exit_code,
-                failed.message
-            );
-            let error = crashed(component, how.trim_end(), failed.log_path.as_ref());
+            let error = exited(component, failed);
             // A component gives up its lease, and exits, whenever the API server is away for a while.
             let is_fatal = (is_retry(failed) || had_its_chance) && !logs::lost_its_lease(&error.message);
             return if is_fatal { Err(error) } else { Ok(()) };

@@ -9,7 +9,7 @@ use x509_parser::oid_registry::OID_X509_EXT_AUTHORITY_KEY_IDENTIFIER;
 use x509_parser::prelude::{ASN1Time, FromDer, GeneralName, ParsedExtension, X509Certificate};
 
 use super::{Key, Profile, Purpose, pem_blocks};
-use crate::config::San;
+use crate::config::{KeyAlgorithm, San};
 use crate::digest::sha256;
 
 /// A certificate whose encoding is known to parse.
@@ -68,6 +68,15 @@ impl Certificate {
 
     pub fn is_ca(&self) -> bool {
         self.parsed().is_ca()
+    }
+
+    pub fn key_algorithm(&self) -> Option<KeyAlgorithm> {
+        super::key::algorithm_of(self.parsed().public_key().raw)
+    }
+
+    /// When it was signed, if it was backdated as Kubernetes' own are.
+    pub fn issued(&self) -> Timestamp {
+        timestamp(self.parsed().validity().not_before) + super::issue::BACKDATE
     }
 
     pub fn not_after(&self) -> Timestamp {

@@ -16,7 +16,7 @@ use crate::config::San;
 use crate::error::{Code, Error, Result};
 
 /// Lets a machine whose clock is a little behind accept a new certificate.
-const BACKDATE: Duration = Duration::from_secs(5 * 60);
+pub(super) const BACKDATE: Duration = Duration::from_secs(5 * 60);
 
 /// A CA's file, and its key unless the CA is external.
 pub struct Authority {
@@ -45,6 +45,27 @@ impl Authority {
         &self.bundle[0]
     }
 
+    pub fn bundle(&self) -> &[Certificate] {
+        &self.bundle
+    }
+
+    /// The CA's own certificate with another end, and all else as it is, so that what it has signed stays valid.
+    pub fn extended(&self, validity: Duration, now: Timestamp) -> Result<Certificate> {
+        let key = self.signer()?;
+        let dated = params(&Profile::default(), validity, now)?.self_signed(&Unsigned(key)).map_err(cannot_sign)?;
+        let (whole, own) = (split(dated.der())?, split(self.certificate().der())?);
+        let (body, period) = (split(&whole[0])?, |body: &[Vec<u8>]| split(&body[4]));
+        let period = sequence(&[period(&split(&own[0])?)?[0].clone(), period(&body)?[1].clone()]);
+        // The serial number, and the algorithm by which this program signs, come from the draft.
+        let draft = sequence(&[own[0].clone(), whole[1].clone(), own[2].clone()]);
+        let der = sign_with_names(&draft, &[(1, &body[1]), (2, &body[2]), (4, &period)], key)?;
+        Certificate::from_der(der).ok_or_else(|| cannot_sign("the CA's certificate is of an unknown form"))
+    }
+
+    fn signer(&self) -> Result<&Key> {
+        self.key.as_ref().ok_or_else(|| Error::new(Code::KeyMaterial, "the CA's key is not on this node"))
+    }
+
     pub fn is_bundle(&self) -> bool {
         self.bundle.len() > 1
     }
@@ -68,8 +89,7 @@ impl Authority {
 
     /// A certificate for `key`, as PEM.
     pub fn issue(&self, profile: &Profile, key: &Key, validity: Duration, now: Timestamp) -> Result<String> {
-        let signer =
-            self.key.as_ref().ok_or_else(|| Error::new(Code::KeyMaterial, "the CA's key is not on this node"))?;
+        let signer = self.signer()?;
         let mut params = params(profile, validity, now)?;
         let mut issuer = CertificateParams::default();
         params.is_ca = IsCa::NoCa;
@@ -180,24 +200,25 @@ fn finish(draft: &[u8], issuer: &[u8], subject: &[u8], signer: &Key) -> Result<S
     Ok(to_pem("CERTIFICATE", &sign_with_names(draft, &[(3, issuer), (5, subject)], signer)?))
 }
 
+fn sequence(parts: &[Vec<u8>]) -> Vec<u8> {
+    yasna::construct_der(|writer| {
+        writer.write_sequence(|writer| parts.iter().for_each(|part| writer.next().write_der(part)))
+    })
+}
+
 fn split(der: &[u8]) -> Result<Vec<Vec<u8>>> {
     yasna::parse_der(der, |reader| reader.collect_sequence_of(|item| item.read_der())).map_err(cannot_sign)
 }
 
 /// A certificate and a request are both a body, an algorithm and a signature. `names` go at these places of the body.
 fn sign_with_names(draft: &[u8], names: &[(usize, &[u8])], signer: &Key) -> Result<Vec<u8>> {
-    let join = |parts: &[Vec<u8>]| {
-        yasna::construct_der(|writer| {
-            writer.write_sequence(|writer| parts.iter().for_each(|part| writer.next().write_der(part)))
-        })
-    };
     let mut whole = split(draft)?;
     let mut body = split(&whole[0])?;
     names.iter().for_each(|(place, name)| body[*place] = name.to_vec());
-    whole[0] = join(&body);
+    whole[0] = sequence(&body);
     let signature = signer.pair.sign(&whole[0]).map_err(cannot_sign)?;
     whole[2] = yasna::construct_der(|writer| writer.write_bitvec_bytes(&signature, signature.len() * 8));
-    Ok(join(&whole))
+    Ok(sequence(&whole))
 }
 
 /// A signing request, as PEM. It asks for the usages as well as the names.

@@ -52,17 +52,20 @@ impl Key {
     }
 
     pub fn algorithm(&self) -> Option<KeyAlgorithm> {
-        use x509_parser::public_key::PublicKey::{EC, RSA};
-        let der = self.pair.subject_public_key_info();
-        let (_, info) = SubjectPublicKeyInfo::from_der(&der).ok()?;
-        let key = info.parsed().ok()?;
-        match (&key, key.key_size()) {
-            (RSA(_), 2048) => Some(KeyAlgorithm::Rsa2048),
-            (RSA(_), 3072) => Some(KeyAlgorithm::Rsa3072),
-            (RSA(_), 4096) => Some(KeyAlgorithm::Rsa4096),
-            (EC(_), 256) => Some(KeyAlgorithm::EcdsaP256),
-            (EC(_), 384) => Some(KeyAlgorithm::EcdsaP384),
-            _ => None,
-        }
+        algorithm_of(&self.pair.subject_public_key_info())
+    }
+}
+
+pub(super) fn algorithm_of(public_key_info: &[u8]) -> Option<KeyAlgorithm> {
+    use x509_parser::public_key::PublicKey::{EC, RSA};
+    let (_, info) = SubjectPublicKeyInfo::from_der(public_key_info).ok()?;
+    let key = info.parsed().ok()?;
+    match (&key, key.key_size()) {
+        (RSA(_), 2048) => Some(KeyAlgorithm::Rsa2048),
+        (RSA(_), 3072) => Some(KeyAlgorithm::Rsa3072),
+        (RSA(_), 4096) => Some(KeyAlgorithm::Rsa4096),
+        (EC(_), 256) => Some(KeyAlgorithm::EcdsaP256),
+        (EC(_), 384) => Some(KeyAlgorithm::EcdsaP384),
+        _ => None,
     }
 }

@@ -6,6 +6,7 @@ pub mod jws;
 mod key;
 
 mod profile;
+pub mod rotation;
 pub mod sealed;
 pub mod table;
 

@@ -250,5 +250,10 @@ pub fn time_to_drain(component: Component, pod: &Value) -> Option<Duration> {
         .and_then(|text| text.parse().ok())
         .map_or(Duration::ZERO, |GoDuration(delay)| delay);
     let ends_watches = flag(pod, arguments::SPEED_FLAGS[0].1).is_some();
-    (component == Component::ApiServer && !ends_watches).then_some(delay + Duration::from_secs(5))
+    match component {
+        // Its requests take milliseconds, and what it has acknowledged is on disk.
+        Component::Etcd => Some(Duration::from_secs(1)),
+        Component::ApiServer if !ends_watches => Some(delay + Duration::from_secs(5)),
+        _ => None,
+    }
 }

@@ -71,6 +71,10 @@ pub fn kubelet_config_readers() -> [Value; 2] {
     )
 }
 
+pub fn node_readers(name: &str) -> [Value; 2] {
+    readers(name, (SYSTEM, "configmaps", name), &[group(NODES)])
+}
+
 pub fn uploaded_certs_readers() -> [Value; 2] {
     readers("kubeadm:kubeadm-certs", (SYSTEM, "secrets", "kubeadm-certs"), &[group(NODE_TOKEN_GROUP)])
 }

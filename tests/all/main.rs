@@ -11,3 +11,4 @@ mod sandbox;
 mod scripts;
 mod support;
 mod token;
+mod upkeep;

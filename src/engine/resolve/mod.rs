@@ -2,6 +2,7 @@
 
 pub mod init;
 pub mod join;
+pub mod node;
 pub mod reset;
 mod stored;
 pub mod upgrade;

@@ -55,7 +55,7 @@ fn kubelet_flags(layout: &Layout) -> String {
     String::from_utf8_lossy(&read(&layout.kubelet_flags()).unwrap_or_default()).into_owned()
 }
 
-fn kubelet_kubeconfig(layout: &Layout) -> Option<Kubeconfig> {
+pub fn kubelet_kubeconfig(layout: &Layout) -> Option<Kubeconfig> {
     Kubeconfig::parse(&read(&layout.kubeconfig("kubelet"))?, &layout.kubeconfigs).ok()
 }
 
@@ -67,7 +67,7 @@ pub fn has_served(layout: &Layout) -> bool {
             .is_some_and(|kubeconfig| matches!(kubeconfig.certificate, Some(Material::File(_))))
 }
 
-fn local_endpoint(api_server: &Value) -> Option<Endpoint> {
+pub fn local_endpoint(api_server: &Value) -> Option<Endpoint> {
     api_server["metadata"]["annotations"][pod::API_ENDPOINT_ANNOTATION].as_str()?.parse().ok()
 }
 

@@ -16,6 +16,7 @@ use crate::host::machine;
 use crate::render::pod;
 
 /// What the flags and an UpgradeConfiguration ask for.
+#[derive(Default)]
 pub struct Choices {
     pub version: Option<Version>,
     pub follows_cluster: bool,
@@ -27,6 +28,13 @@ pub struct Choices {
     pub ignored_checks: Vec<String>,
     pub pulling: Option<(PullPolicy, bool)>,
     pub timeouts: Timeouts,
+}
+
+impl Choices {
+    /// Those of a bare `upgrade node`.
+    pub fn following() -> Self {
+        Self { follows_cluster: true, ..Self::default() }
+    }
 }
 
 /// The versions of this node's API server, controller manager and scheduler, oldest first.
@@ -143,5 +151,5 @@ pub async fn spec(request: &Request, choices: &Choices, warn: &dyn Fn(String)) -
 
 pub fn unreadable() -> Error {
     Error::new(Code::ApiFailed, "the cluster's configuration cannot be read through this node's API server")
-        .hint("`bootstrap status` shows what is wrong with it; only a working node can be upgraded")
+        .hint("`bootstrap status` shows what is wrong with it")
 }

@@ -166,7 +166,7 @@ fn flags_below(host: Host, words: &str, found: &mut Vec<(String, BTreeSet<String
         found.push((words.to_owned(), flags.filter(|flag| *flag != "--vmodule").map(str::to_owned).collect()));
     }
     for child in listing.lines().filter_map(|line| line.split_whitespace().next()) {
-        if !["help", "renew", "check-expiration"].contains(&child) {
+        if child != "help" {
             flags_below(host, format!("{words} {child}").trim(), found);
         }
     }

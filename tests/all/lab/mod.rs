@@ -8,7 +8,11 @@ mod init;
 mod join;
 mod parity;
 mod reconfigure;
+mod renew;
 mod reset;
+mod restore;
+mod rotate;
+mod status;
 mod upgrade;
 mod variety;
 

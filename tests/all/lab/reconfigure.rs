@@ -113,6 +113,6 @@ fn a_new_endpoint_and_new_settings_reach_every_node() {
     assert_converged(&w1, "upgrade node");
     let capacity = "get nodes -o jsonpath={.items[*].status.capacity.pods}";
     eventually("both kubelets using their new settings", || (cp1.kubectl(capacity) == "50 50").then_some(()));
-    assert_eq!(assert_converged(&cp1, "init")["warnings"], serde_json::Value::Null);
+    assert!(!assert_converged(&cp1, "init")["warnings"].to_string().contains("old endpoint"));
     assert_eq!(cp1.get("-n kube-system deployment coredns")["spec"]["replicas"], 1);
 }

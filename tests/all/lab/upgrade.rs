@@ -63,7 +63,7 @@ fn kubeadms_node_is_adopted_rolled_back_from_a_broken_image_and_upgraded_through
     assert_converged(&cp1, APPLY);
     assert_converged(&cp1, "init");
     lab.install(cp1, "1.34.3");
-    cp1.sh("kubeadm upgrade plan v1.34.3").ok();
+    cp1.sh("kubeadm upgrade plan v1.34.3 --ignore-preflight-errors CreateJob").ok();
 }
 
 #[test]

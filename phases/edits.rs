@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::config::{PatchTarget, Spec, yaml};
+use crate::config::{PatchTarget, Spec, names_check, yaml};
 use crate::digest::sha256;
 use crate::engine::{self, Context, File};
 use crate::error::{Code, Error, Result};
@@ -25,6 +25,22 @@ pub fn claim(cx: &Context, path: &Path, coming: &[&str]) -> Result<()> {
     let present = cx.read(path)?.map(sha256);
     let digests: String = present.into_iter().chain(coming.iter().map(sha256)).map(|digest| digest + "\n").collect();
     cx.record(&File::private(cx.layout().digests_of(path), digests))
+}
+
+pub fn is_claimed(cx: &Context, path: &Path) -> Result<bool> {
+    let digests = cx.read(&cx.layout().digests_of(path))?.unwrap_or_default();
+    Ok(String::from_utf8_lossy(&digests).contains(&sha256(cx.read(path)?.unwrap_or_default())))
+}
+
+/// For a file that is as wanted, so that a later change to what is wanted does not make it look edited.
+pub fn adopt(cx: &Context, path: &Path) -> Result<()> {
+    if is_claimed(cx, path)? || !cx.exists(&cx.layout().stored_config()) { Ok(()) } else { claim(cx, path, &[]) }
+}
+
+/// Naming kubeadm's check for this very file asks for it to be overwritten; `all` does not say as much.
+pub fn may_overwrite(cx: &Context, path: &Path) -> bool {
+    let check = format!("FileAvailable-{}", path.to_string_lossy().replace('/', "-"));
+    cx.spec().options.force || names_check(&cx.spec().init().node.ignored_checks, &check)
 }
 
 impl Editable<'_> {
@@ -63,32 +79,33 @@ impl Editable<'_> {
                 yaml::write(&rest)
             );
         }
-        Ok(engine::masked(&advice))
+        let shown = engine::masked(&advice);
+        Ok(if shown.contains("<hidden") {
+            shown + "Put the real values in the place of those that are hidden."
+        } else {
+            shown
+        })
     }
 
     /// Refuses content that neither this program nor the cluster's stored configuration accounts for.
     pub fn check(&self, cx: &Context) -> Result<()> {
         let (spec, wanted) = (cx.spec(), (self.render)(cx.spec())?);
-        // Naming kubeadm's check for this very file asks for it to be overwritten; `all` does not say as much.
-        let check = format!("FileAvailable-{}", self.path.to_string_lossy().replace('/', "-"));
-        let is_allowed =
-            spec.options.force || spec.init().node.ignored_checks.iter().any(|name| name.eq_ignore_ascii_case(&check));
-        let Some(present) = self.present.as_ref().filter(|present| !is_allowed && !self.is_same(present, &wanted))
-        else {
-            return Ok(());
-        };
-        let claimed = cx.read(&cx.layout().digests_of(&self.path))?;
-        let digest = sha256(cx.read(&self.path)?.unwrap_or_default());
+        let is_suspect = |present: &&Value| !may_overwrite(cx, &self.path) && !self.is_same(present, &wanted);
+        let Some(present) = self.present.as_ref().filter(is_suspect) else { return Ok(()) };
         let precedents = spec.precedents();
-        let mut rendered = precedents.iter().filter_map(|earlier| (self.render)(earlier).ok());
-        if claimed.as_ref().is_some_and(|digests| String::from_utf8_lossy(digests).contains(&digest))
-            || rendered.clone().any(|earlier| self.is_same(present, &earlier))
-        {
-            return Ok(());
-        }
-        // Nothing says what a node that kubeadm made was last given, so only what would be lost counts as an edit.
-        let follows = claimed.is_none() && spec.upgrade.as_ref().is_some_and(|upgrade| upgrade.follows_cluster);
-        if follows && rendered.any(|earlier| meaning::is_within(&self.plain(present, &earlier), &earlier)) {
+        // Nothing says what a node that kubeadm made was last given. What it lacks of the cluster's own additions
+        // is taken to be new.
+        let follows = !cx.exists(&cx.layout().digests_of(&self.path))
+            && spec.upgrade.as_ref().is_some_and(|upgrade| upgrade.follows_cluster);
+        let explains = |earlier: &Spec| {
+            let Ok(full) = (self.render)(earlier) else { return false };
+            let is_between = |bare: Value| {
+                meaning::is_between(&self.plain(&bare, &bare), &self.plain(present, &full), &self.plain(&full, &full))
+            };
+            self.is_same(present, &full)
+                || (follows && (self.render)(&earlier.without_additions()).is_ok_and(is_between))
+        };
+        if is_claimed(cx, &self.path)? || precedents.iter().any(explains) {
             return Ok(());
         }
         let origin = precedents.first().unwrap_or(spec);
@@ -97,12 +114,17 @@ impl Editable<'_> {
         let advice = self.advice(spec, origin.clone(), present)?;
         let message =
             format!("{} was edited, and this run would undo that:\n{diff}\n{}", self.path.display(), advice.trim_end());
-        Err(Error::new(Code::FileEdited, message).hint("to drop the edit, pass --force"))
+        Err(Error::new(Code::FileEdited, message)
+            .hint("to drop the edit, or a setting that the cluster has since changed, pass --force"))
     }
 
     /// What the file should hold, unless it means that already.
     pub fn due(&self, cx: &Context) -> Result<Option<Value>> {
         let wanted = (self.render)(cx.spec())?;
-        Ok((!self.present.as_ref().is_some_and(|present| self.is_same(present, &wanted))).then_some(wanted))
+        if self.present.as_ref().is_some_and(|present| self.is_same(present, &wanted)) {
+            adopt(cx, &self.path).map(|()| None)
+        } else {
+            Ok(Some(wanted))
+        }
     }
 }

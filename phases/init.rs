@@ -7,7 +7,7 @@ use super::{
 use crate::config::Component;
 use crate::engine::{Context, Phase, Selection};
 use crate::error::Result;
-use crate::pki::table::{ACCOUNTS, AUTHORITIES, LEAVES, phase_name};
+use crate::pki::table::{ACCOUNTS, AUTHORITIES, Account, LEAVES, phase_name};
 
 /// Nothing is written before these are over.
 const READY: [&str; 2] = ["sandbox", "settings"];
@@ -65,23 +65,21 @@ fn certs() -> Vec<Phase> {
 }
 
 /// super-admin.conf is not spread to the control planes that came later.
-fn has_joined(cx: &Context) -> Result<bool> {
-    Ok(!static_pods::surroundings(cx)?.etcd_peers.is_empty())
+fn is_left_out(cx: &Context, account: &Account) -> Result<bool> {
+    let is_unasked = account.name == "super-admin"
+        && !cx.spec().options.is_one_phase
+        && !cx.exists(&cx.layout().kubeconfig(account.name));
+    Ok(is_unasked && !static_pods::surroundings(cx)?.etcd_peers.is_empty())
 }
 
 fn kubeconfig() -> Vec<Phase> {
     let accounts = ACCOUNTS.iter().map(|account| {
         let phase = Phase::new(format!("kubeconfig/{}", account.name), account.help, async move |cx| {
-            if account.name == "super-admin"
-                && has_joined(cx)?
-                && !cx.spec().options.is_one_phase
-                && !cx.exists(&cx.layout().kubeconfig(account.name))
-            {
-                return Ok(());
-            }
-            kubeconfigs::ensure(cx, account).await
+            if is_left_out(cx, account)? { Ok(()) } else { kubeconfigs::ensure(cx, account).await }
         });
-        let phase = phase.unless(settings::check_if_own_folders).unless(|cx| kubeconfigs::check(cx, account));
+        let phase = phase
+            .unless(settings::check_if_own_folders)
+            .unless(|cx| if is_left_out(cx, account)? { Ok(()) } else { kubeconfigs::check(cx, account) });
         // Only the kubelet's key is needed at first. The others are made while the kubelet starts.
         if account.name == "kubelet" {
             phase.after(["certs/ca"]).on_nodes_only()

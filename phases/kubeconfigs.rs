@@ -73,7 +73,9 @@ pub async fn converge(cx: &Context, account: &Account, renewal: Option<&str>) ->
         reasons.push(why);
     }
     let (is_new, server) = (kubeconfig.server.is_empty(), account.server(spec));
-    if kubeconfig.server != server {
+    let is_own_server =
+        kubeconfig.is_on_loopback() && kubeconfig.server.ends_with(&format!(":{}", spec.ports.api_server));
+    if kubeconfig.server != server && !is_own_server {
         reasons.extend((!is_new).then(|| format!("the server is now {server}")));
         kubeconfig.server = server;
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::edits::{self, Editable};
 use super::{authorities, kubeconfigs, wait};
@@ -20,14 +20,45 @@ fn editable<'a>(cx: &Context, path: PathBuf, render: &'a dyn Fn(&Spec) -> Result
     Ok(Editable { path, present, render, target: PatchTarget::Kubelet })
 }
 
-fn write(cx: &Context, settings: Editable) -> Result<()> {
+fn write(cx: &Context, settings: Editable, has_worked: bool) -> Result<()> {
     let Some(text) = settings.due(cx)?.as_ref().map(yaml::write) else { return Ok(()) };
     edits::claim(cx, &settings.path, &[&text])?;
-    cx.ensure(File::public(settings.path, text).with_diff().revertible(settings.present.is_some()), "")
+    cx.ensure(File::public(settings.path, text).with_diff().revertible(has_worked && settings.present.is_some()), "")
+}
+
+fn present_flags(cx: &Context) -> Result<Option<String>> {
+    Ok(cx.read(&cx.layout().kubelet_flags())?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+}
+
+fn check_flags(cx: &Context) -> Result<()> {
+    let (path, present) = (cx.layout().kubelet_flags(), present_flags(cx)?.unwrap_or_default());
+    if cx.spec().running.is_none() || edits::may_overwrite(cx, &path) || edits::is_claimed(cx, &path)? {
+        return Ok(());
+    }
+    let known: Vec<_> = cx.spec().precedents().iter().chain([cx.spec()]).map(kubelet::flags_file).collect();
+    // These two come and go with the versions.
+    let is_known = |flag: &(&str, &str)| {
+        ["pod-infra-container-image", "container-runtime-endpoint"].contains(&flag.0)
+            || known.iter().any(|file| kubelet::flags_in(file).contains(flag))
+    };
+    let added: Vec<_> = kubelet::flags_in(&present)
+        .into_iter()
+        .filter(|flag| !is_known(flag))
+        .map(|(name, value)| json!({"name": name, "value": value}))
+        .collect();
+    if added.is_empty() {
+        return Ok(());
+    }
+    let advice = yaml::write(&json!({"nodeRegistration": {"kubeletExtraArgs": added}}));
+    Err(Error::new(Code::FileEdited, format!("{} was edited, and this run would undo that. To keep the edit, add this to the node's configuration, or put those flags in /etc/default/kubelet:\n{}", path.display(), advice.trim_end())).hint("to drop the edit, pass --force"))
 }
 
 pub fn check(cx: &Context) -> Result<()> {
-    editable(cx, cx.layout().kubelet_config(), &kubelet::config)?.check(cx)
+    Error::all(
+        [check_flags(cx), editable(cx, cx.layout().kubelet_config(), &kubelet::config)?.check(cx)]
+            .into_iter()
+            .filter_map(Result::err),
+    )
 }
 
 /// Starts the kubelet unless it is running with its files as they are now.
@@ -87,7 +118,7 @@ pub async fn end_back_offs(cx: &Context) -> Result<()> {
     let backing_off =
         futures::future::join_all(Component::ALL.map(|component| cx.supervisor().is_backing_off(component))).await;
     if backing_off.contains(&true) || !KUBELET.is_running().await {
-        cx.act(Action::Restarted, "kubelet", "to end a crash back-off", KUBELET.restart()).await?;
+        cx.act(Action::Restarted, "kubelet", "it, or a component, was not running", KUBELET.restart()).await?;
     }
     wait::kubelet_alone(cx).await
 }
@@ -96,12 +127,22 @@ pub async fn start(cx: &Context) -> Result<()> {
     let (spec, layout) = (cx.spec(), cx.layout());
     // The kubelet notices new manifests at once only in a folder that was there when it started.
     cx.make_private_folder(&layout.manifests)?;
-    let flags = File::public(layout.kubelet_flags(), kubelet::flags_file(spec)).with_diff();
-    cx.ensure(flags.revertible(cx.exists(&layout.kubelet_flags())), "")?;
-    if kubelet::has_instance_config(spec) {
-        write(cx, editable(cx, layout.kubelet_instance_config(), &|spec| Ok(kubelet::instance_config(spec)))?)?;
+    let (present, flags) = (present_flags(cx)?, kubelet::flags_file(spec));
+    let has_worked = present.is_some() && KUBELET.check().await.is_ok();
+    if present.is_some_and(|present| !present.is_empty() && kubelet::flags_in(&present) == kubelet::flags_in(&flags)) {
+        edits::adopt(cx, &layout.kubelet_flags())?;
+    } else {
+        edits::claim(cx, &layout.kubelet_flags(), &[&flags])?;
+        cx.ensure(File::public(layout.kubelet_flags(), flags).with_diff().revertible(has_worked), "")?;
     }
-    write(cx, editable(cx, layout.kubelet_config(), &kubelet::config)?)?;
+    if kubelet::has_instance_config(spec) {
+        write(
+            cx,
+            editable(cx, layout.kubelet_instance_config(), &|spec| Ok(kubelet::instance_config(spec)))?,
+            has_worked,
+        )?;
+    }
+    write(cx, editable(cx, layout.kubelet_config(), &kubelet::config)?, has_worked)?;
     restart_if_due(cx, &Component::ALL).await
 }
 

@@ -94,25 +94,26 @@ async fn renew_one(cx: &Context, credential: Credential, is_named: bool, within:
     Ok(())
 }
 
-/// Restarts, one at a time, whatever has not read its files as they are now, and sees it healthy.
-pub async fn put_in_use(cx: &Context) -> Result<()> {
-    let supervisor = cx.supervisor();
-    let is_on = match supervisor.runtime() {
-        Some(_) => KUBELET.state().await.is_some_and(|state| state.is_wanted),
-        None => supervisor.running_since(Component::ApiServer).await.is_some(),
-    };
-    if !is_on {
-        cx.has_changed_anything().then(|| cx.note("The node is stopped, and uses the new files once it is started"));
+/// Restarts, one at a time, whatever has not read its files as they are now, and sees it healthy. A run with
+/// nothing to do does not answer for the node's health, unless it is to `vouch` for it.
+pub async fn put_in_use(cx: &Context, vouch: bool) -> Result<()> {
+    let (supervisor, answers) = (cx.supervisor(), || vouch || cx.has_changed_anything());
+    // Stopping the kubelet does not stop its pods.
+    let running = futures::future::join_all(Component::ALL.map(|component| supervisor.running_since(component))).await;
+    let is_wanted = supervisor.runtime().is_some() && KUBELET.state().await.is_some_and(|state| state.is_wanted);
+    if !vouch && !is_wanted && running.iter().all(Option::is_none) {
+        answers().then(|| cx.note("The node is stopped, and uses the new files once it is started"));
         return Ok(());
     }
-    if supervisor.runtime().is_some() && cx.has_changed_anything() {
+    if supervisor.runtime().is_some() && answers() {
         kubelet::end_back_offs(cx).await?;
+    } else if supervisor.runtime().is_some() && !is_wanted {
+        return Ok(());
     }
     for component in Component::ALL {
         if static_pods::on_disk(cx, component)?.is_some() {
             static_pods::restart_if_stale(cx, component).await?;
-            // A run with nothing to do does not answer for the node's health.
-            if cx.has_changed_anything() {
+            if answers() {
                 wait::recovered(cx, component).await?;
             }
             if component == Component::ApiServer {
@@ -125,17 +126,20 @@ pub async fn put_in_use(cx: &Context) -> Result<()> {
 
 /// Renews one certificate, or all. A file that cannot be renewed holds up no other.
 pub async fn renew(cx: &Context, name: Option<&str>, within: Option<Duration>) -> Result<()> {
-    let chosen = match name {
+    let chosen: Vec<_> = match name {
         Some(name) => credentials::every().into_iter().filter(|credential| credential.name() == name).collect(),
         None => credentials::of_node(cx),
     };
+    // Under a CA that is unusable nothing would work again, whatever else is renewed.
+    let signers = chosen.iter().map(|credential| credential.ca).filter(|ca| cx.exists(&cx.layout().key(ca.stem)));
+    Error::all(signers.filter_map(|ca| authorities::load(cx, ca).err()))?;
     let mut errors = Vec::new();
     for credential in chosen {
         errors.extend(renew_one(cx, credential, name.is_some(), within).await.err());
     }
     // What is restarted without its file would only be waited for in vain.
     if errors.is_empty() || cx.has_changed_anything() {
-        errors.extend(put_in_use(cx).await.err());
+        errors.extend(put_in_use(cx, false).await.err());
     }
     Error::all(errors)
 }

@@ -22,9 +22,13 @@ pub async fn relieve_etcd(cx: &Context) -> Result<()> {
     let Ok(membership) = client.members().await else { return Ok(()) };
     let (own, members) = (etcd_access::manifest(cx).unwrap_or_default(), membership.with_health().await);
     let name = pod::flag(&own, "name").unwrap_or_default();
-    if let Some(why) = etcd::restart_objection(&members, name).filter(|_| !cx.spec().options.force) {
-        return Err(Error::new(Code::QuorumAtRisk, format!("etcd cannot be restarted here: {why}"))
-            .hint("mend or remove the members that `bootstrap etcd members` shows as down, or pass --force"));
+    if let Some(why) = etcd::restart_objection(&members, name) {
+        let refusal = preflight::guard(
+            cx,
+            "EtcdQuorum",
+            format!("etcd cannot be restarted here: {why}; see `bootstrap etcd members`"),
+        );
+        refusal.map_err(|error| Error { code: Code::QuorumAtRisk, ..error })?;
     }
     let leader = members.iter().find(|(member, health)| member.name == name && *health == Health::Leader);
     let successor = members.iter().find(|(member, health)| !member.is_learner && *health == Health::Healthy);

@@ -47,11 +47,18 @@ pub async fn mark_sandbox(cx: &Context) -> Result<()> {
 pub async fn store(cx: &Context) -> Result<()> {
     let (spec, mut config) = (cx.spec(), cx.spec().config.clone());
     config.init = spec.upgrade.as_ref().map_or(config.init, |upgrade| upgrade.lasting.clone());
+    config
+        .init
+        .node
+        .ignored_checks
+        .retain(|name| !super::preflight::GUARDS.iter().any(|guard| guard.eq_ignore_ascii_case(name)));
     let file = File::private(cx.layout().stored_config(), config.to_stored_yaml());
-    cx.ensure(file.with_diff().revertible(spec.running.is_some()), "")
+    cx.ensure(file.with_diff().revertible(super::static_pods::has_cluster(cx)), "")
 }
 
 pub async fn upload_cluster_config(cx: &Context) -> Result<()> {
+    // Run as a single phase, this is what settles the phases before it.
+    cx.confirm()?;
     let cluster = cx.cluster().await?;
     let map = cluster.unless_stored(stored::cluster_config(cx.spec())).await?;
     cluster.ensure_all(rbac::kubeadm_config_readers().into_iter().chain(map)).await

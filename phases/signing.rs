@@ -9,7 +9,7 @@ use super::enrolment;
 use crate::cluster::{ObjectRef, readiness};
 use crate::engine::Context;
 use crate::error::{Code, Error, Result};
-use crate::pki::{self, Key, Profile};
+use crate::pki::{self, Certificate, Key, Profile};
 
 /// The certificate as PEM, or nothing in a dry run.
 pub async fn ask_cluster(cx: &Context, profile: &Profile, key: &Key) -> Result<Option<String>> {
@@ -33,11 +33,16 @@ pub async fn ask_cluster(cx: &Context, profile: &Profile, key: &Key) -> Result<O
             if ["Denied", "Failed"].iter().any(|state| readiness::is_true(&live, state)) {
                 return Err(Error::new(Code::ApiFailed, format!("the cluster has refused the {id}")));
             }
-            let certificate = serde_json::from_value::<ByteString>(live["status"]["certificate"].clone());
-            certificate
-                .map_err(|_| Error::pending("it is not signed").hint(format!("see `kubectl describe csr {}`", id.name)))
+            let pem =
+                serde_json::from_value(live["status"]["certificate"].clone()).map_or(Vec::new(), |ByteString(pem)| pem);
+            let is_ours = Certificate::from_pem(&pem).is_ok_and(|certificate| certificate.belongs_to(key));
+            if is_ours {
+                Ok(pem)
+            } else {
+                Err(Error::pending("it is not signed").hint(format!("see `kubectl describe csr {}`", id.name)))
+            }
         };
-        let ByteString(pem) = cx.observe(&id, timeouts.tls_bootstrap, answer).await?;
+        let pem = cx.observe(&id, timeouts.tls_bootstrap, answer).await?;
         signed.replace(Some(String::from_utf8_lossy(&pem).into_owned()));
         Ok(())
     };

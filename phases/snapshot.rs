@@ -5,9 +5,9 @@ use std::path::Path;
 use super::etcd_access;
 use crate::engine::{Action, Effects};
 use crate::error::{Code, Error, Result};
-use crate::host::{etcd_data, files};
+use crate::host::{Lock, etcd_data, files};
 
-/// Replaces the file only with a whole snapshot, from a member that a majority agrees with.
+/// Replaces the file only with a whole snapshot.
 pub async fn save(cx: &Effects, path: &Path) -> Result<()> {
     if cx.exists(path)
         && !etcd_data::is_database(path)
@@ -22,7 +22,16 @@ pub async fn save(cx: &Effects, path: &Path) -> Result<()> {
         );
     }
     let etcd = etcd_access::connect(cx, &cx.layout().kubeconfig("admin")).await?;
-    let membership = etcd.members().await.map_err(Error::finally)?;
+    let membership = match etcd.members().await {
+        Ok(agreed) => agreed,
+        Err(_) => {
+            let known = etcd.members_as_last_known().await.map_err(Error::finally)?;
+            cx.warn("etcd has no quorum, so the snapshot may lack the last changes that other members have");
+            known
+        }
+    };
+    // Two runs would share one temporary file.
+    let _lock = Lock::take(Some(path), false)?;
     let download = async {
         let mut file = files::Replacement::begin(path, 0o600)?;
         membership.snapshot(|part| file.write(part)).await?;

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::edits::Editable;
+use super::preflight::guard;
 use super::{authorities, replacement};
 use crate::config::hardening::HardeningFile;
 use crate::config::{Component, PatchTarget, Spec, yaml};
@@ -32,6 +33,11 @@ pub fn surroundings(cx: &Context) -> Result<Surroundings> {
     })
 }
 
+/// Also where the cluster's configuration could not be read.
+pub fn has_cluster(cx: &Context) -> bool {
+    cx.spec().running.is_some() || resolve::has_served(cx.layout())
+}
+
 fn runs_here(spec: &Spec, component: Component) -> bool {
     spec.cluster().components().any(|other| other == component)
 }
@@ -54,7 +60,7 @@ pub fn check(cx: &Context, component: Component) -> Result<()> {
         return Ok(());
     }
     let surroundings = surroundings(cx)?;
-    if let Some(present) = on_disk(cx, component)?.filter(|_| cx.spec().running.is_some()) {
+    if let Some(present) = on_disk(cx, component)?.filter(|_| has_cluster(cx)) {
         check_succession(cx, component, &present, &pod::manifest(cx.spec(), component, &surroundings)?)?;
     }
     editable(cx, component, &|spec| pod::manifest(spec, component, &surroundings))?.check(cx)
@@ -62,25 +68,43 @@ pub fn check(cx: &Context, component: Component) -> Result<()> {
 
 /// Refuses a new manifest under which the cluster's data could not be read, or that is an upgrade in disguise.
 fn check_succession(cx: &Context, component: Component, present: &Value, wanted: &Value) -> Result<()> {
-    let (spec, encryption) = (cx.spec(), HardeningFile::Encryption.flag());
-    let refuse = |why: String, hint: &str| Err(Error::new(Code::UnsafeChange, why).hint(hint));
-    match (pod::version(present), pod::version(wanted)) {
-        _ if spec.options.force => Ok(()),
-        _ if pod::flag(present, encryption).is_some() && pod::flag(wanted, encryption).is_none() => refuse(
+    let (spec, encryption, range) = (cx.spec(), HardeningFile::Encryption.flag(), "service-cluster-ip-range");
+    let data = |pod| {
+        pod::flag(pod, "data-dir")
+            .map(|inside| pod::on_host(pod, inside).filter(|_| spec.sandbox.is_none()).unwrap_or(inside.into()))
+    };
+    let versions = pod::version(present).zip(pod::version(wanted));
+    if pod::flag(present, encryption).is_some() && pod::flag(wanted, encryption).is_none() {
+        guard(
+            cx,
+            "EncryptionDropped",
             format!("without --{encryption}, the API server could not read the Secrets that it has encrypted"),
-            "add it to apiServer.extraArgs, or pass --force once they have been decrypted",
-        ),
-        (Some(old), Some(new)) if component == Component::Etcd && new.major_minor() < old.major_minor() => refuse(
-            format!("etcd cannot go back from {old} to {new}: its data is in the newer format"),
-            "set etcd.local.imageTag",
-        ),
-        (Some(old), Some(new))
-            if component != Component::Etcd && old != new && new == spec.version && spec.upgrade.is_none() =>
-        {
-            refuse(
-                format!("this node's control plane is at {old} and the cluster at {new}, so an upgrade is under way"),
-                "finish it with `bootstrap upgrade apply` on the first control plane, and `bootstrap upgrade node` on the others",
-            )
+        )?;
+    }
+    if let Some((old, new)) = data(present).zip(data(wanted)).filter(|(old, new)| old != new) {
+        guard(
+            cx,
+            "EtcdDataMoved",
+            format!("etcd's data is in {}, and it would be started on {}", old.display(), new.display()),
+        )?;
+    }
+    if spec.running.is_none()
+        && component == Component::ApiServer
+        && pod::flag(present, range) != pod::flag(wanted, range)
+    {
+        guard(
+            cx,
+            "ServiceSubnet",
+            format!("the Services have their addresses in {}", pod::flag(present, range).unwrap_or_default()),
+        )?;
+    }
+    match versions {
+        Some((old, new)) if component == Component::Etcd && new.major_minor() < old.major_minor() => {
+            guard(cx, "EtcdDowngrade", format!("etcd cannot go back from {old} to {new}: its data is in the newer format"))
+        }
+        Some((old, new)) if component != Component::Etcd && old != new && new == spec.version && spec.upgrade.is_none() && !spec.options.force => {
+            Err(Error::new(Code::UnsafeChange, format!("this node's control plane is at {old} and the cluster at {new}, so an upgrade is under way"))
+                .hint("finish it with `bootstrap upgrade apply` on the first control plane, and `bootstrap upgrade node` on the others"))
         }
         _ => Ok(()),
     }
@@ -113,7 +137,19 @@ pub async fn write(cx: &Context, component: Component, surroundings: &Surroundin
     let manifest = editable(cx, component, &render)?;
     let Some(wanted) = manifest.due(cx)? else { return Ok(()) };
     replacement::prepare(cx, component, &wanted).await?;
-    let recorded = if manifest.present.is_some() { |file: File| file.revertible(true) } else { |file| file };
+    let (supervisor, layout) = (cx.supervisor(), cx.layout());
+    let is_failing = async || {
+        supervisor.running_since(component).await.is_none()
+            && supervisor.last_failure(component, layout).await.is_some()
+    };
+    let has_worked =
+        manifest.present.is_some() && (cx.unconfirmed()?.contains_key(&manifest.path) || !is_failing().await);
+    // A first run has nothing to go back to, and its record only tells the new pod from the old.
+    let recorded = if has_worked || (manifest.present.is_some() && !has_cluster(cx)) {
+        |file: File| file.revertible(true)
+    } else {
+        |file| file
+    };
     replacement::replace(
         cx,
         component,

@@ -19,7 +19,11 @@ use crate::render::{SYSTEM, rbac, secret, secret_entry};
 const LIFETIME: Duration = Duration::from_secs(2 * 3600);
 
 fn stored_key(cx: &Context) -> Result<Option<CertificateKey>> {
-    Ok(cx.read(&cx.layout().certificate_key())?.and_then(|bytes| String::from_utf8_lossy(&bytes).trim().parse().ok()))
+    key_in(cx, &cx.layout().certificate_key())
+}
+
+pub fn key_in(cx: &Context, path: &std::path::Path) -> Result<Option<CertificateKey>> {
+    Ok(cx.read(path)?.and_then(|bytes| String::from_utf8_lossy(&bytes).trim().parse().ok()))
 }
 
 /// The key that was given, or else the one that this node last uploaded with.

@@ -77,7 +77,8 @@ async fn until_healthy(cx: &Context, component: Component, watch: Watch, is_succ
         (Code::Timeout, Some(sandbox)) => error.hint(format!("see the logs in {}/logs", sandbox.root.display())),
         _ => error,
     };
-    cx.watch(watch, component, timeout, probe).await.map(drop).map_err(hint)
+    cx.watch(watch, component, timeout, probe).await.map_err(hint)?;
+    if is_successor { cx.note_working(&cx.layout().manifest(component)) } else { Ok(()) }
 }
 
 /// Waits for the instance that comes from a manifest that has changed.
@@ -87,7 +88,7 @@ pub async fn successor(cx: &Context, component: Component) -> Result<()> {
 
 /// Waits for a component whose earlier failures no longer count.
 pub async fn recovered(cx: &Context, component: Component) -> Result<()> {
-    until_healthy(cx, component, Watch::Everything(SystemTime::now()), false).await
+    until_healthy(cx, component, Watch::Only(component, SystemTime::now()), false).await
 }
 
 /// Returns once the API server shows its certificate or, unless `is_strict`, one as good. It is restarted only if it has

@@ -9,7 +9,7 @@ mod runtime;
 pub mod security;
 
 pub use self::machine::privileges;
-use crate::config::ignores;
+use crate::config::{ignores, names_check};
 use crate::engine::{Context, Effects};
 use crate::error::{Code, Error, Result};
 
@@ -42,6 +42,18 @@ pub fn report(cx: &Effects, ignored: &[String], findings: impl IntoIterator<Item
         .map(|finding| Error::new(Code::PreflightFailed, format!("[ERROR {}]: {}", finding.check, finding.text)));
     Error::all(errors)
         .map_err(|error| error.hint(format!("to go on regardless, pass --ignore-preflight-errors={}", names.join(","))))
+}
+
+/// These are given for one run, and never stored.
+pub const GUARDS: [&str; 5] = ["EncryptionDropped", "EtcdDataMoved", "EtcdDowngrade", "EtcdQuorum", "ServiceSubnet"];
+
+/// Refuses what would cost the cluster its data or its quorum, unless the user has named this very check. Scripts
+/// pass `all` and `--force` as a matter of course.
+pub fn guard(cx: &Context, check: &str, why: String) -> Result<()> {
+    if names_check(&cx.spec().init().node.ignored_checks, check) {
+        return Ok(());
+    }
+    Err(Error::new(Code::UnsafeChange, why).hint(format!("if that is meant, pass --ignore-preflight-errors={check}")))
 }
 
 pub async fn run(cx: &Context) -> Result<()> {

@@ -68,7 +68,23 @@ async fn reissue(cx: &Context, record: &Record) -> Result<()> {
     Ok(())
 }
 
+/// The record, with any of its CAs that this node has had to extend by itself.
+fn with_own_extensions(cx: &Context, mut record: Record) -> Result<Record> {
+    for ca in AUTHORITIES {
+        let own = authorities::read(cx, ca)?.filter(|_| record.stage != Stage::Extend);
+        for given in record.bundles.get_mut(&phase_name(ca.stem)).into_iter().flatten() {
+            let longer = own
+                .iter()
+                .flat_map(|own| own.bundle())
+                .find(|own| own.pin() == given.pin() && own.not_after() > given.not_after());
+            *given = longer.unwrap_or(given).clone();
+        }
+    }
+    Ok(record)
+}
+
 pub async fn converge(cx: &Context, record: &Record) -> Result<()> {
+    let record = &with_own_extensions(cx, record.clone())?;
     let reason = match record.stage {
         Stage::Trust => "the new CA is trusted too",
         Stage::Sign => "the new CA signs",
@@ -76,6 +92,13 @@ pub async fn converge(cx: &Context, record: &Record) -> Result<()> {
         Stage::Extend => "the CA is valid for longer",
     };
     if record.stage == Stage::Drop {
+        for other in record.bundles["ca"].iter().skip(1) {
+            cx.warn(format!(
+                "ca.crt also holds {:?} ({}), which stays trusted",
+                other.profile().common_name,
+                other.pin()
+            ));
+        }
         // A node that joined, or was restored, since the stage before would be locked out.
         reissue(cx, record).await?;
     }

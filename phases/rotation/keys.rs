@@ -9,6 +9,7 @@ use crate::cluster::ObjectRef;
 use crate::config::CertificateKey;
 use crate::engine::{Context, Event, File, Objects};
 use crate::error::{Code, Error, Result};
+use crate::phases::upload_certs;
 use crate::pki::rotation::{NAME, Record};
 use crate::pki::table::{AUTHORITIES, Ca, phase_name};
 use crate::pki::{Authority, Certificate, Key, sealed};
@@ -46,9 +47,13 @@ pub async fn make(cx: &Context, ca: &Ca, present: &Authority) -> Result<Key> {
     cx.ensure(File::private(path(cx, ca), key.pem()).without_backup(), "").map(|()| key)
 }
 
+/// Only the control plane that began the rotation has one.
+fn own_transport_key(cx: &Context) -> Result<Option<CertificateKey>> {
+    upload_certs::key_in(cx, &transport_path(cx))
+}
+
 fn transport_key(cx: &Context) -> Result<Option<CertificateKey>> {
-    let stored = cx.read(&transport_path(cx))?.and_then(|bytes| String::from_utf8_lossy(&bytes).trim().parse().ok());
-    Ok(cx.spec().init().certificate_key.clone().or(stored))
+    Ok(cx.spec().init().certificate_key.clone().or(own_transport_key(cx)?))
 }
 
 fn rotated(record: &Record) -> impl Iterator<Item = (&'static Ca, &Certificate)> {
@@ -83,18 +88,17 @@ pub async fn download(cx: &Context, cluster: &Objects<'_>, record: &Record) -> R
         let key = key.ok_or_else(|| refuse("the certificate key does not open the new CAs' keys"))?;
         cx.make_private_folder(&cx.layout().next_keys())?;
         cx.ensure(File::private(path(cx, ca), key.pem()), "another control plane began this rotation")?;
+        cx.remove(&transport_path(cx), "").await?;
     }
-    Ok(())
+    // Of two control planes that began at once, the one whose record stands may not be the one whose keys do.
+    let sealed = secret_entry(&cluster.get(&id()).await?.unwrap_or_default(), "ca").unwrap_or_default();
+    let is_lost = own_transport_key(cx)?.is_some_and(|key| sealed.is_empty() || sealed::open(&key, &sealed).is_none());
+    if is_lost { upload(cx, cluster, record).await } else { Ok(()) }
 }
 
 /// Prints the key that other control planes need, if it was made here.
-pub async fn show(cx: &Context, cluster: &Objects<'_>) -> Result<()> {
-    let sealed = secret_entry(&cluster.get(&id()).await?.unwrap_or_default(), "ca").unwrap_or_default();
-    if let Some(key) = transport_key(cx)?
-        .filter(|key| cx.spec().init().certificate_key.is_none() && sealed::open(key, &sealed).is_some())
-    {
-        cx.emit(Event::CertificateKey(key.to_string()));
-    }
+pub fn show(cx: &Context) -> Result<()> {
+    own_transport_key(cx)?.into_iter().for_each(|key| cx.emit(Event::CertificateKey(key.to_string())));
     Ok(())
 }
 

@@ -46,7 +46,7 @@ fn own_authorities(cx: &Context) -> Result<Vec<(&'static Ca, Authority)>> {
 
 /// This node's CAs, with `validity` to go.
 fn extension(cx: &Context, validity: Duration) -> Result<Record> {
-    let (now, mut record) = (Timestamp::now(), Record { stage: Stage::Extend, bundles: Default::default() });
+    let (now, mut record) = (Timestamp::now(), Record::new(Stage::Extend));
     for (ca, authority) in own_authorities(cx)? {
         let mut bundle = authority.bundle().to_vec();
         if bundle[0].not_after() < now + validity - RECENT.min(validity / 2) {
@@ -58,7 +58,7 @@ fn extension(cx: &Context, validity: Duration) -> Result<Record> {
 }
 
 async fn beginning(cx: &Context, validity: Duration) -> Result<Record> {
-    let mut record = Record { stage: Stage::Trust, bundles: Default::default() };
+    let mut record = Record::new(Stage::Trust);
     for (ca, authority) in own_authorities(cx)? {
         let (mut bundle, key) = (authority.bundle().to_vec(), keys::make(cx, ca, &authority).await?);
         let pem = pki::self_sign(ca.common_name, &key, validity, Timestamp::now())?;
@@ -73,16 +73,21 @@ async fn next_record(
     cx: &Context,
     stage: Stage,
     present: Option<&Progress>,
-    validity: Duration,
+    chosen: Option<Duration>,
 ) -> Result<Option<Record>> {
+    let validity = chosen.unwrap_or(cx.spec().cluster().ca_validity.0);
     let running = present.filter(|progress| !progress.is_over() && progress.record.stage != Stage::Extend);
     let at = present.map(|progress| progress.record.stage);
+    let is_behind =
+        present.is_some_and(|progress| progress.behind.iter().any(|(name, _)| *name == cx.spec().registered_name()));
     match (stage, running) {
         (Stage::Trust | Stage::Sign | Stage::Drop, Some(progress)) if at == Some(stage) => {
             progress.check_turn(cx).map(|()| None)
         }
         (Stage::Drop, None) if at == Some(stage) => Ok(None),
-        (Stage::Extend, None) if cx.spec().is_worker() && at == Some(stage) => Ok(None),
+        (Stage::Extend, None) if at == Some(stage) && (cx.spec().is_worker() || (chosen.is_none() && is_behind)) => {
+            Ok(None)
+        }
         (_, Some(progress)) if progress.record.stage.next() != Some(stage) => {
             refuse(format!("the rotation is at the stage `{}`", progress.record.stage), next_step(present))
         }
@@ -111,12 +116,18 @@ async fn next_record(
 
 /// What to run next.
 pub async fn outlook(cx: &Context) -> Result<String> {
+    if !cx.spec().is_worker() {
+        wait::health(cx, Component::ApiServer)
+            .await
+            .map_err(|error| Error::new(Code::ApiFailed, error).during("the API server cannot be asked"))?;
+    }
     Ok(next_step(Progress::read(cx, &node::cluster(cx).await?).await?.as_ref()))
 }
 
 /// Sees that the cluster can be asked: a killed run may have left the API server restarting, and no server
 /// answers once the CAs have expired.
-pub async fn prepare(cx: &Context, stage: Stage, validity: Duration) -> Result<()> {
+pub async fn prepare(cx: &Context, stage: Stage, validity: Option<Duration>) -> Result<()> {
+    let validity = validity.unwrap_or(cx.spec().cluster().ca_validity.0);
     let has_expired = |(_, ca): &(&Ca, Authority)| ca.certificate().not_after() < Timestamp::now();
     if cx.spec().is_worker() {
         return Ok(());
@@ -141,7 +152,7 @@ async fn move_on(cx: &Context, cluster: &Objects<'_>, record: &Record) -> Result
 }
 
 /// Returns what to do next.
-pub async fn run(cx: &Context, stage: Stage, validity: Duration) -> Result<String> {
+pub async fn run(cx: &Context, stage: Stage, validity: Option<Duration>) -> Result<String> {
     let (cluster, is_control_plane) = (node::cluster(cx).await?, !cx.spec().is_worker());
     if is_control_plane {
         static_pods::check(cx, Component::ControllerManager)?;
@@ -160,7 +171,7 @@ pub async fn run(cx: &Context, stage: Stage, validity: Duration) -> Result<Strin
         // The controller manager takes only a file with one CA to sign with, so its manifest changes.
         static_pods::write(cx, Component::ControllerManager, &static_pods::surroundings(cx)?).await?;
     }
-    renewal::put_in_use(cx).await?;
+    renewal::put_in_use(cx, true).await?;
 
     if is_control_plane {
         publish::converge(cx, &cluster).await?;
@@ -172,7 +183,7 @@ pub async fn run(cx: &Context, stage: Stage, validity: Duration) -> Result<Strin
         publish::forget_old_clients(cx, &cluster, &progress).await?;
     }
     if is_control_plane && stage == Stage::Trust && progress.has_control_planes_behind() {
-        keys::show(cx, &cluster).await?;
+        keys::show(cx)?;
     }
     Ok(next_step(Some(&progress)))
 }

@@ -7,8 +7,9 @@ use crate::cluster::ObjectRef;
 use crate::config::CONTROL_PLANE_ROLE;
 use crate::engine::{Context, Objects};
 use crate::error::{Code, Error, Result};
-use crate::phases::{node, peers};
+use crate::phases::{authorities, node, peers};
 use crate::pki::rotation::{NAME, Record, Stage};
+use crate::pki::table::CLUSTER_CA;
 use crate::render::SYSTEM;
 
 const MARK: &str = "bootstrap/ca-rotation";
@@ -36,8 +37,14 @@ async fn behind(cx: &Context, cluster: &Objects<'_>, record: &Record) -> Result<
     let (mark, entry) = (record.mark(), |node: &Value| {
         (ObjectRef::of(node).name, node["metadata"]["labels"].get(CONTROL_PLANE_ROLE).is_some())
     });
-    let mut behind: Vec<_> =
-        nodes.iter().filter(|node| node["metadata"]["annotations"][MARK] != mark).map(entry).collect();
+    // A node that joins once the CAs are as they are going to stay has nothing to do.
+    let is_later = |node: &Value| {
+        node["metadata"]["creationTimestamp"].as_str().and_then(|time| time.parse().ok()) > Some(record.since)
+    };
+    let is_behind = |node: &&Value| {
+        node["metadata"]["annotations"][MARK] != mark && (record.stage.next().is_some() || !is_later(node))
+    };
+    let mut behind: Vec<_> = nodes.iter().filter(is_behind).map(entry).collect();
     behind.sort_by_key(|(_, is_control_plane)| !is_control_plane);
     Ok(behind)
 }
@@ -52,6 +59,11 @@ impl Progress {
         let Some(map) = map else { return Ok(None) };
         let record = Record::from_object(&map)
             .ok_or_else(|| Error::new(Code::InvalidConfig, format!("the {} is damaged", id())))?;
+        // One that a restore has brought back may be about CAs that have since been replaced.
+        let own = authorities::read(cx, &CLUSTER_CA)?.map(|ca| ca.certificate().pin());
+        if record.bundles["ca"].iter().all(|ca| Some(ca.pin()) != own) {
+            return Ok(None);
+        }
         let control_planes_done = map["metadata"]["annotations"][CONTROL_PLANES_DONE] == record.mark();
         Ok(Some(Self {
             behind: behind(cx, cluster, &record).await?,

@@ -12,7 +12,7 @@ use crate::engine::{Context, Objects};
 use crate::error::{Error, Result};
 use crate::phases::{authorities, bootstrap_token, peers};
 use crate::pki::Certificate;
-use crate::pki::rotation::Record;
+use crate::pki::rotation::{DROPPED, Record};
 use crate::pki::sealed::SECRET_NAME;
 use crate::pki::table::CLUSTER_CA;
 use crate::render::{SYSTEM, coredns, items, kube_proxy};
@@ -85,12 +85,11 @@ pub async fn forget_old_clients(cx: &Context, cluster: &Objects<'_>, progress: &
     }
     let edit = |map: &Value| {
         let mut data = json!({});
-        for (key, name) in [("client-ca-file", "ca"), ("requestheader-client-ca-file", "front-proxy-ca")] {
-            let (Some(bundle), Some(text)) = (progress.record.bundles.get(name), map["data"][key].as_str()) else {
+        for key in ["client-ca-file", "requestheader-client-ca-file"] {
+            let (Some(dropped), Some(text)) = (progress.record.bundles.get(DROPPED), map["data"][key].as_str()) else {
                 continue;
             };
-            let is_old =
-                |ca: &Certificate| !bundle.contains(ca) && ca.profile().common_name == bundle[0].profile().common_name;
+            let is_old = |ca: &Certificate| dropped.iter().any(|old| old.pin() == ca.pin());
             let (old, kept): (Vec<_>, Vec<_>) =
                 Certificate::all_from_pem(text.as_bytes()).unwrap_or_default().into_iter().partition(is_old);
             if !old.is_empty() {

@@ -18,18 +18,27 @@ pub async fn etcd(cx: &Context, status: &mut Status) {
     if cx.layout().etcd_data.is_none() {
         return;
     }
-    let members = etcd_members::list(cx, &cx.layout().kubeconfig("admin")).await.unwrap_or_default();
+    let members = match etcd_members::list(cx, &cx.layout().kubeconfig("admin")).await {
+        Ok(members) => members,
+        Err(error) => {
+            return status.add(
+                "EtcdUnreachable",
+                format!("no etcd member can be asked: {error}"),
+                "mend the other problems, and then: bootstrap etcd members",
+            );
+        }
+    };
     let is_up = |member: &Value| member["health"] == "leader" || member["health"] == "healthy";
     let voters = || members.iter().filter(|member| member["role"] == "voter");
     let has_quorum = voters().filter(|member| is_up(member)).count() * 2 > voters().count();
-    for member in members.iter().filter(|member| member["health"] != "no-leader") {
+    for member in members.iter().filter(|member| has_quorum || member["health"] != "no-leader") {
         let name =
             member["name"].as_str().filter(|name| !name.is_empty()).or(member["id"].as_str()).unwrap_or_default();
         let fix = format!("bring its node back or, if that is gone for good: bootstrap etcd remove-member {name}");
         if !is_up(member) {
             status.add(
                 "EtcdMemberDown",
-                format!("the etcd member {name} does not answer"),
+                format!("the etcd member {name} does not answer, or is cut off"),
                 if has_quorum { &fix } else { "bring its node back" },
             );
         } else if member["role"] == "learner" {

@@ -25,7 +25,24 @@ const PASSED_OVER: [&str; 10] = [
 
 /// `spec` is that of `init` on a control plane, and that of `upgrade node` on a worker.
 pub async fn observe(spec: Result<Spec>, status: &mut Status) {
-    let Ok(mut spec) = spec else { return };
+    let mut spec = match spec {
+        Ok(spec) => spec,
+        // A node whose API server is down has been told so already.
+        Err(_)
+            if ["ComponentDown", "ComponentCrashing", "ApiUnreachable", "CertificateExpired"]
+                .iter()
+                .any(|kind| status.has(kind)) =>
+        {
+            return;
+        }
+        Err(error) => {
+            return status.add(
+                "Drift",
+                format!("the stored configuration cannot be checked: {error}"),
+                error.hint.as_deref().unwrap_or("bootstrap init --dry-run"),
+            );
+        }
+    };
     let (changes, is_worker) = (Rc::new(RefCell::new(Vec::new())), spec.is_worker());
     let command = if is_worker { "bootstrap upgrade node" } else { "bootstrap init" };
     (status.cluster_version, spec.config.init.dry_run) = (Some(spec.version.to_string()), true);

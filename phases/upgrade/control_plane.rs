@@ -38,10 +38,14 @@ pub fn check(cx: &Context, component: Component) -> Result<()> {
     )
 }
 
+pub fn snapshot_path(cx: &Context) -> std::path::PathBuf {
+    cx.layout().backups().join(format!("etcd-before-{}.db", cx.spec().version))
+}
+
 /// A run that resumes keeps the snapshot from before anything was replaced.
 pub async fn snapshot(cx: &Context) -> Result<()> {
     let (spec, layout) = (cx.spec(), cx.layout());
-    let path = layout.backups().join(format!("etcd-before-{}.db", spec.version));
+    let path = snapshot_path(cx);
     let has_begun = cx.unconfirmed()?.keys().any(|path| path.starts_with(&layout.manifests));
     let due: Vec<_> = spec.cluster().components().map(|component| is_due(cx, component)).collect::<Result<_>>()?;
     if !due.contains(&true) || (has_begun && cx.exists(&path)) {

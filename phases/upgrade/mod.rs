@@ -5,6 +5,7 @@ mod health;
 pub mod plan;
 mod rest;
 
+pub use self::control_plane::snapshot_path;
 use super::{hardening, kubelet, preflight, rollback, settings, static_pods, wait};
 use crate::config::Component;
 use crate::engine::{Context, Phase};

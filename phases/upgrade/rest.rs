@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::cluster::ObjectRef;
 use crate::engine::Context;
 use crate::error::Result;
-use crate::phases::{addons, bootstrap_token, endpoint, kubeconfigs, kubelet, node, peers, wait};
+use crate::phases::{addons, bootstrap_token, endpoint, kubeconfigs, kubelet, node, wait};
 use crate::pki::table::KUBELET_ACCOUNT;
 use crate::render::{self, SYSTEM};
 
@@ -24,23 +24,13 @@ pub async fn rules(cx: &Context) -> Result<()> {
     cx.cluster().await?.ensure_all(bootstrap_token::rules(cx)).await
 }
 
-/// An add-on may not be newer than any API server, and one that the operator has removed stays away.
+/// One that the operator has removed stays away.
 async fn is_due(cx: &Context, workload: ObjectRef) -> Result<bool> {
-    let servers = peers::api_servers(cx).await?;
-    let behind = servers.iter().filter(|(_, version)| version.as_ref() != Some(&cx.spec().version));
-    let behind: Vec<_> = behind.map(|(name, _)| name.as_str()).collect();
-    if !behind.is_empty() {
-        cx.skip(format!(
-            "it follows the last control plane, and these are not at {} yet: {}",
-            cx.spec().version,
-            behind.join(", ")
-        ));
-    } else if cx.cluster().await?.get(&workload).await?.is_none() {
+    if cx.cluster().await?.get(&workload).await?.is_none() {
         cx.skip("it is not installed");
-    } else {
-        return Ok(true);
+        return Ok(false);
     }
-    Ok(false)
+    addons::is_turn_to_upgrade(cx).await
 }
 
 pub async fn coredns(cx: &Context) -> Result<()> {

@@ -140,7 +140,7 @@ pub async fn rotate(session: &Session, matches: &ArgMatches) -> Result<()> {
     };
     let _lock = Lock::take(session.sandbox.as_deref(), given.switch("dry-run"))?;
     let mut cx = Context::of(node(session, given, true).await?, session.sink()).in_phase("rotate-ca");
-    let validity = given.parsed::<GoDuration>(VALIDITY.name)?.unwrap_or(cx.spec().cluster().ca_validity).0;
+    let validity = given.parsed::<GoDuration>(VALIDITY.name)?.map(|period| period.0);
     rotation::prepare(&cx, stage, validity).await?;
     if !cx.spec().is_worker() {
         // A manifest is rendered, which takes the cluster's whole configuration.

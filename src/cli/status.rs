@@ -84,9 +84,8 @@ pub async fn run(session: &Session) -> Result<()> {
     };
     let (mut status, wanted) =
         tokio::join!(status::observe(&cx), tokio::time::timeout(std::time::Duration::from_secs(5), wanted));
-    if let Ok(wanted) = wanted {
-        status::drift::observe(wanted, &mut status).await;
-    }
+    status::drift::observe(wanted.unwrap_or_else(|_| Err(Error::pending("the cluster did not answer"))), &mut status)
+        .await;
     session.renderer.event(Event::Answer { text: screen(&status), fields: json!(status) });
     match status.problems.len() {
         0 => Ok(()),

@@ -131,6 +131,15 @@ impl Kubeconfig {
         self.user_extras.extend([("as".to_owned(), json!(user)), ("as-groups".to_owned(), json!(groups))]);
     }
 
+    /// Installers such as kubespray point a node's programs there on purpose.
+    pub fn is_on_loopback(&self) -> bool {
+        let host =
+            self.server.parse::<http::Uri>().ok().and_then(|url| Some(url.host()?.trim_matches(['[', ']']).to_owned()));
+        host.is_some_and(|host| {
+            host == "localhost" || host.parse().is_ok_and(|address: std::net::IpAddr| address.is_loopback())
+        })
+    }
+
     pub fn has_credential(&self) -> bool {
         self.certificate.is_some() || !self.user_extras.is_empty()
     }

@@ -88,7 +88,11 @@ record!(Timeouts {
 });
 
 pub fn ignores(ignored: &[String], check: &str) -> bool {
-    ignored.iter().any(|name| name.eq_ignore_ascii_case("all") || name.eq_ignore_ascii_case(check))
+    names_check(ignored, "all") || names_check(ignored, check)
+}
+
+pub fn names_check(ignored: &[String], check: &str) -> bool {
+    ignored.iter().any(|name| name.eq_ignore_ascii_case(check))
 }
 
 impl Taint {

@@ -145,8 +145,33 @@ impl Spec {
         self.running.clone().map(|config| Self { config, ..self.clone() })
     }
 
+    /// The same without the user's arguments, volumes, variables and kubelet settings.
+    pub fn without_additions(&self) -> Self {
+        let mut bare = self.clone();
+        bare.config.kubelet = serde_json::Value::Null;
+        for component in Component::ALL {
+            if let Some((args, mounts, envs)) = bare.config.cluster.extras_mut(component) {
+                (*args, *envs) = Default::default();
+                mounts.into_iter().for_each(Vec::clear);
+            }
+        }
+        bare
+    }
+
     /// The specs from which the node's present files may have been made, the likeliest first.
     pub fn precedents(&self) -> Vec<Self> {
+        let patched = self.earlier_versions();
+        let is_new = self.running.as_ref().is_some_and(|running| running.init.patches.is_none())
+            && self.init().patches.is_some();
+        let unpatched: Vec<_> = patched
+            .iter()
+            .filter(|_| is_new)
+            .map(|spec| Self { patches: Patches::default(), ..spec.clone() })
+            .collect();
+        [patched, unpatched].concat()
+    }
+
+    fn earlier_versions(&self) -> Vec<Self> {
         let Some(upgrade) = &self.upgrade else { return Vec::from_iter(self.as_running()) };
         let at = |config: &Configuration, version: &Version| {
             let (mut config, installed) = (config.clone(), upgrade.installed_before.clone());

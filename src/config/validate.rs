@@ -46,6 +46,11 @@ impl Checker {
         for (index, env) in envs.iter().enumerate() {
             let is_name = !env.name.is_empty() && env.name.chars().all(|c| c.is_ascii_graphic() && c != '=');
             self.require(is_name, format!("{path}.extraEnvs.{index}.name"), "not the name of an environment variable");
+            self.require(
+                !env.value.starts_with("<hidden "),
+                format!("{path}.extraEnvs.{index}.value"),
+                "this stands for a value that was not shown; put the real one in its place",
+            );
         }
     }
 
@@ -248,7 +253,13 @@ pub fn breaking_changes(running: &Configuration, wanted: &Configuration) -> Vec<
     let endpoint_removed = running.cluster.endpoint.as_ref().filter(|_| wanted.cluster.endpoint.is_none());
     let endpoint_removed = endpoint_removed
         .map(|old| format!("controlPlaneEndpoint {old} cannot be removed from a running cluster: its nodes use it"));
-    fixed.into_iter().filter_map(change).chain(endpoint_removed).collect()
+    let own = |c: &Configuration| Some(super::Endpoint::new(c.init.api.address?, c.init.api.port?));
+    let stranded =
+        wanted.cluster.endpoint.as_ref().filter(|endpoint| {
+            own(running).as_ref() == Some(endpoint) && own(wanted).is_some_and(|own| own != **endpoint)
+        });
+    let stranded = stranded.map(|endpoint| format!("localAPIEndpoint.bindPort cannot change while controlPlaneEndpoint is {endpoint}: nothing would answer there"));
+    fixed.into_iter().filter_map(change).chain(endpoint_removed).chain(stranded).collect()
 }
 
 fn subnets(subnets: &super::Subnets) -> String {

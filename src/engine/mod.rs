@@ -18,3 +18,4 @@ pub use file::File;
 pub use objects::Objects;
 pub use phase::{Phase, Selection};
 pub use runner::run;
+pub use undo::Earlier;

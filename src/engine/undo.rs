@@ -19,6 +19,9 @@ pub struct Earlier {
     pub mode: u32,
     /// The digests of what has been written since. Any other content is someone else's, and is not undone.
     written: Vec<String>,
+    /// The new content has been seen to work, though the change as a whole has not.
+    #[serde(default)]
+    pub has_worked: bool,
 }
 
 impl Effects {
@@ -43,18 +46,21 @@ impl Effects {
     /// Comes before the write. The oldest content is the one that is kept.
     pub(super) fn note_earlier(&self, path: &Path, old: Option<&[u8]>, mode: u32, new: &[&[u8]]) -> Result<()> {
         let (mut entries, content) = (self.unconfirmed()?, old.map(|old| String::from_utf8_lossy(old).into_owned()));
-        let earlier = entries.entry(path.to_owned()).or_insert(Earlier { content, mode, written: Vec::new() });
+        let earlier =
+            entries.entry(path.to_owned()).or_insert(Earlier { content, mode, written: Vec::new(), has_worked: false });
         earlier.written.extend(new.iter().map(sha256));
         self.keep_record(&entries)
     }
 
-    /// From now on, these files are not put back.
-    pub fn confirm(&self, is_meant: impl Fn(&Path) -> bool) -> Result<()> {
-        if !self.exists(&self.layout().undo_record()) {
-            return Ok(());
-        }
+    pub fn note_working(&self, path: &Path) -> Result<()> {
         let mut entries = self.unconfirmed()?;
-        entries.retain(|path, _| !is_meant(path));
+        let Some(earlier) = entries.get_mut(path).filter(|earlier| !earlier.has_worked) else { return Ok(()) };
+        earlier.has_worked = true;
         self.keep_record(&entries)
+    }
+
+    /// From now on, nothing that has been changed is put back.
+    pub fn confirm(&self) -> Result<()> {
+        if self.exists(&self.layout().undo_record()) { self.keep_record(&BTreeMap::new()) } else { Ok(()) }
     }
 }

@@ -39,6 +39,8 @@ pub enum Watch {
     Everything(SystemTime),
     /// Those of the kubelet, and of this component since its manifest changed.
     Successor(Component),
+    /// Those of the kubelet, and of this component if it was started after this time.
+    Only(Component, SystemTime),
     Kubelet,
 }
 
@@ -164,6 +166,7 @@ impl Supervisor {
         let Some(written) = files::modified(&manifest) else { return Ok(()) };
         let (since, is_successor) = match watch {
             Watch::Everything(began) => (began.max(written), false),
+            Watch::Only(only, began) if only == component => (began.max(written), false),
             Watch::Successor(only) if only == component => (written, true),
             _ => return Ok(()),
         };
@@ -191,7 +194,8 @@ impl Supervisor {
         for component in Component::ALL {
             match self {
                 Self::Kubelet(_) => self.check_pod(component, layout, watch).await?,
-                Self::Sandbox(_) if matches!(watch, Watch::Successor(only) if only != component) => {}
+                Self::Sandbox(_) if matches!(watch, Watch::Successor(only) | Watch::Only(only, _) if only != component) =>
+                    {}
                 Self::Sandbox(processes) => {
                     let ended =
                         |status| Err(crashed(component, format!("ended with {status}"), &processes.log(component)));

@@ -30,10 +30,14 @@ impl Key {
     pub fn from_pem(pem: &[u8]) -> Result<Self, String> {
         let der = pem_blocks(pem, "PRIVATE KEY")?.swap_remove(0);
         let pair = KeyPair::try_from(der).map_err(|_| "its key is damaged, encrypted or of an unsupported kind")?;
-        Ok(Self { pair, pem: pem.to_vec() })
+        // A kubelet keeps its certificate in the same file.
+        let (keys, others): (Vec<_>, Vec<_>) =
+            pem::parse_many(pem).unwrap_or_default().into_iter().partition(|block| block.tag() != "CERTIFICATE");
+        let alone = || keys.iter().flat_map(|block| to_pem(block.tag(), block.contents()).into_bytes()).collect();
+        Ok(Self { pair, pem: if others.is_empty() { pem.to_vec() } else { alone() } })
     }
 
-    /// The file's content: for a key that was read, exactly what was read.
+    /// The file's content: for a key that was read, exactly what was read, less any certificate.
     pub fn pem(&self) -> &[u8] {
         &self.pem
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Certificate;
@@ -9,6 +10,8 @@ use super::Certificate;
 use crate::digest::sha256;
 use crate::render::{SYSTEM, config_map};
 
+/// Among the bundles of the last stage: the CAs that it drops.
+pub const DROPPED: &str = "dropped";
 pub const NAME: &str = "bootstrap-ca-rotation";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -45,6 +48,7 @@ impl Stage {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub stage: Stage,
+    pub since: Timestamp,
     /// What each CA's file is to hold, by the CA's name: the one that signs, the other while there are two, and
     /// then whatever else the file held. Never empty.
     pub bundles: BTreeMap<String, Vec<Certificate>>,
@@ -55,20 +59,27 @@ pub fn pem(bundle: &[Certificate]) -> String {
 }
 
 impl Record {
+    pub fn new(stage: Stage) -> Self {
+        Self { stage, since: Timestamp::now(), bundles: BTreeMap::new() }
+    }
+
     pub fn from_object(map: &Value) -> Option<Self> {
         let entries =
             map["data"].as_object()?.iter().filter_map(|(key, text)| Some((key.strip_suffix(".crt")?, text.as_str()?)));
         let bundles =
             entries.map(|(name, text)| Some((name.to_owned(), Certificate::all_from_pem(text.as_bytes()).ok()?)));
-        let record =
-            Self { stage: Stage::named(map["data"]["stage"].as_str()?)?, bundles: bundles.collect::<Option<_>>()? };
+        let record = Self {
+            stage: Stage::named(map["data"]["stage"].as_str()?)?,
+            since: map["data"]["since"].as_str()?.parse().ok()?,
+            bundles: bundles.collect::<Option<_>>()?,
+        };
         let least = if record.stage.next().is_some() { 2 } else { 1 };
         (record.bundles.contains_key("ca") && record.bundles.values().all(|bundle| bundle.len() >= least))
             .then_some(record)
     }
 
     pub fn to_object(&self) -> Value {
-        let mut data = json!({"stage": self.stage.to_string()});
+        let mut data = json!({"stage": self.stage.to_string(), "since": self.since});
         self.bundles.iter().for_each(|(name, bundle)| data[format!("{name}.crt")] = pem(bundle).into());
         config_map(SYSTEM, NAME, data)
     }
@@ -85,9 +96,12 @@ impl Record {
 
     pub fn advanced(&self) -> Option<Self> {
         let (stage, mut bundles) = (self.stage.next()?, self.bundles.clone());
-        for bundle in bundles.values_mut() {
-            if stage == Stage::Sign { bundle.swap(0, 1) } else { drop(bundle.remove(1)) }
+        if stage == Stage::Sign {
+            bundles.values_mut().for_each(|bundle| bundle.swap(0, 1));
+        } else {
+            let dropped = bundles.values_mut().map(|bundle| bundle.remove(1)).collect();
+            bundles.insert(DROPPED.to_owned(), dropped);
         }
-        Some(Self { stage, bundles })
+        Some(Self { bundles, ..Self::new(stage) })
     }
 }

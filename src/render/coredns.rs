@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{SYSTEM, config_map, pod, rbac, service_account};
+use super::{SYSTEM, config_map, items, pod, rbac, service_account};
 use crate::config::{CONTROL_PLANE_ROLE, PatchTarget, Spec};
 use crate::error::Result;
 
@@ -116,6 +116,13 @@ pub fn deployment(spec: &Spec, live: Option<&Value>) -> Result<Value> {
             container[probe]["httpGet"]["port"] = number.into();
         }
     }
+    // Further files that the Corefile names are listed there.
+    let volumes = live.map_or(&[][..], |live| items(&live["spec"]["template"]["spec"]["volumes"]));
+    let files = volumes
+        .iter()
+        .find(|volume| volume["configMap"]["name"] == NAME)
+        .map(|volume| volume["configMap"]["items"].clone());
+    let files = files.filter(Value::is_array).unwrap_or(json!([{"key": "Corefile", "path": "Corefile"}]));
     let deployment = json!({
         "apiVersion": "apps/v1",
         "kind": "Deployment",
@@ -134,10 +141,10 @@ pub fn deployment(spec: &Spec, live: Option<&Value>) -> Result<Value> {
                     "priorityClassName": "system-cluster-critical",
                     "serviceAccountName": NAME,
                     "tolerations": [{"key": "CriticalAddonsOnly", "operator": "Exists"}, {"key": CONTROL_PLANE_ROLE, "effect": "NoSchedule"}],
-                    "volumes": [{"name": "config-volume", "configMap": {"name": NAME, "items": [{"key": "Corefile", "path": "Corefile"}]}}],
+                    "volumes": [{"name": "config-volume", "configMap": {"name": NAME, "items": files}}],
                 },
             },
         },
     });
-    spec.patches.apply(PatchTarget::CoreDns, deployment)
+    super::placed(spec, PatchTarget::CoreDns, &deployment, live)
 }

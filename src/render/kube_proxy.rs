@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{SYSTEM, config_map, meaning, pod, rbac, service_account, stored};
+use crate::config::kubeconfig::Kubeconfig;
 use crate::config::{NODE_TOKEN_GROUP, PatchTarget, Spec, kube_proxy_config, yaml};
 use crate::digest::sha256;
 use crate::error::Result;
@@ -78,8 +79,16 @@ fn daemon_set(spec: &Spec) -> Value {
 /// What the pods need, the ConfigMap first unless the `live` one says the same, and then the DaemonSet.
 ///
 /// kube-proxy reads its ConfigMap once. A changed one therefore gets a digest, which the pods' template repeats.
-pub fn objects(spec: &Spec, live: Option<&Value>) -> Result<(Vec<Value>, Value)> {
+pub fn objects(spec: &Spec, live: Option<&Value>, live_pods: Option<&Value>) -> Result<(Vec<Value>, Value)> {
     let (mut map, mut pods) = (configuration(spec), daemon_set(spec));
+    let route = live.map(|live| &live["data"]["kubeconfig.conf"]);
+    let is_local = |text: &&Value| {
+        Kubeconfig::parse(text.as_str().unwrap_or_default().as_bytes(), "/".as_ref())
+            .is_ok_and(|kubeconfig| kubeconfig.is_on_loopback())
+    };
+    if let Some(route) = route.filter(is_local) {
+        map["data"]["kubeconfig.conf"] = route.clone();
+    }
     let is_current = live.is_some_and(|live| meaning::has_same_documents(live, &map));
     let digest = match live {
         Some(live) if is_current => live["metadata"]["annotations"][DIGEST].clone(),
@@ -94,5 +103,5 @@ pub fn objects(spec: &Spec, live: Option<&Value>) -> Result<(Vec<Value>, Value)>
     let mut support = Vec::from_iter((!is_current).then_some(map));
     support.extend([service_account(NAME), proxier]);
     support.extend(rbac::readers(NAME, (SYSTEM, "configmaps", NAME), &[rbac::group(NODE_TOKEN_GROUP)]));
-    Ok((support, spec.patches.apply(PatchTarget::KubeProxy, pods)?))
+    Ok((support, super::placed(spec, PatchTarget::KubeProxy, &pods, live_pods)?))
 }

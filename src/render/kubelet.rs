@@ -55,15 +55,25 @@ pub fn flags_file(spec: &Spec) -> String {
     format!("{FLAGS_VARIABLE}=\"{}\"\n", words.join(" "))
 }
 
-/// The flags in an environment file that kubeadm wrote, by name and value.
+/// The flags in an environment file, by name and value.
 pub fn flags_in(file: &str) -> Vec<(&str, &str)> {
     let value = file.lines().find_map(|line| line.strip_prefix(FLAGS_VARIABLE)?.strip_prefix('=')).unwrap_or_default();
-    value
-        .trim()
-        .trim_matches('"')
-        .split_whitespace()
-        .filter_map(|word| word.strip_prefix("--")?.split_once('='))
-        .collect()
+    // Every other part between single quotes is one word, spaces and all.
+    let parts = value.trim().trim_matches('"').split('\'').enumerate();
+    let words =
+        parts.flat_map(|(index, part)| if index % 2 == 1 { vec![part] } else { part.split_whitespace().collect() });
+    let (mut words, mut flags) = (words.peekable(), Vec::new());
+    while let Some(word) = words.next() {
+        let Some(flag) = word.strip_prefix("--") else { continue };
+        let mut apart = |name, otherwise| (name, words.next_if(|next| !next.starts_with("--")).unwrap_or(otherwise));
+        flags.push(match flag.split_once('=') {
+            Some((name, "")) => apart(name, ""),
+            Some(pair) => pair,
+            None => apart(flag, "true"),
+        });
+    }
+    flags.sort_by_key(|(name, _)| *name);
+    flags
 }
 
 /// Where the kubelet with this configuration reports its health, unless that is turned off.

@@ -65,10 +65,31 @@ pub fn has_same_documents(live: &Value, wanted: &Value) -> bool {
 }
 
 /// Whether `whole` has everything that `part` has.
-pub fn is_within(part: &Value, whole: &Value) -> bool {
+fn is_within(part: &Value, whole: &Value) -> bool {
     match part {
         Value::Object(fields) => fields.iter().all(|(key, value)| is_within(value, &whole[key])),
         Value::Array(list) => list.iter().all(|item| items(whole).iter().any(|other| is_within(item, other))),
         _ => part == whole,
     }
+}
+
+/// Whether `given` has all that `one` and `other` have in common.
+fn has_common(given: &Value, one: &Value, other: &Value) -> bool {
+    match one {
+        _ if one == other => is_within(one, given),
+        Value::Object(fields) => fields.iter().all(|(key, value)| has_common(&given[key], value, &other[key])),
+        Value::Array(list) => list.iter().all(|item| match item.get("name") {
+            Some(name) => {
+                let namesake = |list| items(list).iter().find(|other| other["name"] == *name).unwrap_or(&Value::Null);
+                has_common(namesake(given), item, namesake(other))
+            }
+            None => !items(other).contains(item) || items(given).contains(item),
+        }),
+        _ => true,
+    }
+}
+
+/// Whether `given` is `full` less some of what that adds to `bare`.
+pub fn is_between(bare: &Value, given: &Value, full: &Value) -> bool {
+    is_within(given, full) && has_common(given, bare, full)
 }

@@ -15,6 +15,9 @@ pub mod token;
 
 use serde_json::{Value, json};
 
+use crate::config::{PatchTarget, Spec};
+use crate::error::Result;
+
 pub const SYSTEM: &str = "kube-system";
 pub const PUBLIC: &str = "kube-public";
 
@@ -40,6 +43,18 @@ pub fn secret_entry(secret: &Value, key: &str) -> Option<Vec<u8>> {
 
 fn service_account(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": SYSTEM}})
+}
+
+/// An add-on's workload with the user's patches. Where those are silent, its pods run where the `live` ones do.
+fn placed(spec: &Spec, target: PatchTarget, workload: &Value, live: Option<&Value>) -> Result<Value> {
+    let mut patched = spec.patches.apply(target, workload.clone())?;
+    for field in ["affinity", "nodeSelector", "tolerations"] {
+        let of = |workload: &Value| workload["spec"]["template"]["spec"][field].clone();
+        if let Some(chosen) = live.map(of).filter(|chosen| !chosen.is_null() && of(&patched) == of(workload)) {
+            patched["spec"]["template"]["spec"][field] = chosen;
+        }
+    }
+    Ok(patched)
 }
 
 /// The items of a list, or none if the value is anything else.

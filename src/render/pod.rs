@@ -198,6 +198,7 @@ pub fn variables(pod: &Value) -> impl Iterator<Item = (&str, &str)> {
 
 /// Where a program says whether it has started, going by its real flags.
 pub fn health_url(spec: &Spec, component: Component, pod: &Value) -> String {
+    let probed = container(pod)["startupProbe"]["httpGet"]["path"].as_str().filter(|path| path.rfind('/') == Some(0));
     let is_api_server = component == Component::ApiServer;
     let mut target = flag(pod, "listen-metrics-urls").and_then(ProbeTarget::of_etcd).unwrap_or_else(|| ProbeTarget {
         scheme: "HTTPS",
@@ -215,7 +216,7 @@ pub fn health_url(spec: &Spec, component: Component, pod: &Value) -> String {
         "{}://{}{}",
         target.scheme.to_lowercase(),
         Endpoint::new(target.host, target.port),
-        if is_api_server { "/readyz" } else { probe_paths(spec, component).2 }
+        if is_api_server { "/readyz" } else { probed.unwrap_or(probe_paths(spec, component).2) }
     )
 }
 

@@ -169,7 +169,9 @@ pub async fn spec(request: &Request, warn: &dyn Fn(String)) -> Result<(Spec, Vec
         }
         place = Place::Sandbox(SandboxSpec { root: root.to_owned(), etcd_version }, ports);
     } else {
-        let installed = async || if kubelet.is_some() { kubelet.clone() } else { machine::kubelet_version().await };
+        let server = stored::manifest(&Layout::standard(None), Component::ApiServer).filter(|_| stored.has_cluster);
+        let known = server.as_ref().and_then(pod::version).or(kubelet.clone());
+        let installed = async || if known.is_some() { known.clone() } else { machine::kubelet_version().await };
         settle_version(&mut documents, installed, warn).await;
     }
     let (mut config, warnings) = documents.configuration()?;
@@ -189,8 +191,13 @@ pub async fn spec(request: &Request, warn: &dyn Fn(String)) -> Result<(Spec, Vec
         spec.machine.proxy_variables = stored::proxy_variables(&spec.layout, [&running.cluster, spec.cluster()]);
         spec.installed = stored.installed(&spec.layout, &running.cluster);
         (spec.running, spec.unconfirmed) = (Some(running), inherits && !stored.answered);
-    } else if stored.has_etcd_data && request.only.is_none() {
-        check_identity(&spec, &stored)?;
+    } else {
+        if stored.has_cluster {
+            spec.installed = stored.installed(&spec.layout, spec.cluster());
+        }
+        if stored.has_etcd_data && request.only.is_none() {
+            check_identity(&spec, &stored)?;
+        }
     }
     settle_hardening(&mut spec, request.hardened)?;
     Ok((spec, locks.unwrap_or_default()))

@@ -62,7 +62,7 @@ pub async fn spec(request: &Request, asks_cluster: bool, warn: &dyn Fn(String)) 
     let mut spec = complete(config, request, place, warn)?;
     spec.layout.etcd_data = node.layout.etcd_data;
     let is_worker =
-        server.is_none() && !layout.kubeconfig("admin").exists() && !spec.layout.certificate("apiserver").exists();
+        server.is_none() && !layout.kubeconfig("scheduler").exists() && !spec.layout.certificate("apiserver").exists();
     let kubeconfig = stored::kubelet_kubeconfig(&layout).filter(|_| is_worker && root.is_none());
     spec.join = kubeconfig.map(|kubeconfig| JoinSpec {
         control_plane: false,

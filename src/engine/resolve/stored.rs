@@ -191,7 +191,12 @@ pub async fn load(sandbox: Option<&Path>, warn: &dyn Fn(String)) -> Result<Store
     documents.update(in_cluster);
     let chosen = documents.text(Kind::Cluster, "etcd.local.dataDir").filter(|_| sandbox.is_none()).map(PathBuf::from);
     let has_etcd_data = chosen.or(layout.etcd_data.clone()).is_some_and(|folder| folder.join("member").exists());
-    let signs = [layout.manifest(Component::ApiServer), layout.kubeconfig("admin"), layout.served_marker()];
+    let signs = [
+        layout.manifest(Component::ApiServer),
+        layout.kubeconfig("scheduler"),
+        layout.certificate("apiserver"),
+        layout.served_marker(),
+    ];
     let is_worker = has_cluster && !has_etcd_data && !signs.iter().any(|path| path.exists());
     Ok(Stored { is_worker, documents, has_cluster, has_etcd_data, answered: api.is_some(), own, coredns_image })
 }

@@ -5,10 +5,10 @@ use crate::support::{Host, Lab, Machine, assert_converged, changes, predicted, p
 
 /// Shell functions that sign a file's certificate again, for `$DAYS`. `$CA` holds the CAs.
 pub const SHORTEN: &str = r#"
-    resign() { openssl x509 -in $1 -CA $CA/$2.crt -CAkey $CA/$2.key -set_serial 7 -days $DAYS; }
-    pair() { resign $K/pki/$1.crt $2 >new; cat new >$K/pki/$1.crt; }
-    conf() { sed -n 's/.*client-certificate-data: //p' $K/$1.conf | base64 -d >old; sed -i "s|\(client-certificate-data:\).*|\1 $(resign old ca | base64 -w0)|" $K/$1.conf; }
-    store() { own=/var/lib/kubelet/pki/kubelet-client-current.pem; { resign $own ca; openssl pkey -in $own; } >new; cat new >$own; }
+    resign() { openssl x509 -x509toreq -in $1 -key $2 -copy_extensions copy | openssl x509 -req -CA $CA/$3.crt -CAkey $CA/$3.key -copy_extensions copy -set_serial 7 -days $DAYS; }
+    pair() { resign $K/pki/$1.crt $K/pki/$1.key $2 >new; cat new >$K/pki/$1.crt; }
+    conf() { sed -n 's/.*client-\(certificate\|key\)-data: //p' $K/$1.conf | base64 -d >old; sed -i "s|\(client-certificate-data:\).*|\1 $(resign old old ca | base64 -w0)|" $K/$1.conf; }
+    store() { own=/var/lib/kubelet/pki/kubelet-client-current.pem; { resign $own $own ca; openssl pkey -in $own; } >new; cat new >$own; }
 "#;
 
 /// Starts everything afresh, as a reboot would.

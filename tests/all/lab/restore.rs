@@ -1,7 +1,7 @@
 //! Going back to a snapshot.
 
 use super::{Cluster, members};
-use crate::support::{Lab, Machine, Sandbox, predicted};
+use crate::support::{Lab, Machine, Sandbox, changes};
 
 #[test]
 #[ignore = "needs the lab"]
@@ -34,12 +34,13 @@ fn a_snapshot_undoes_later_changes_and_brings_back_a_cluster_that_has_lost_its_q
     let latest = revision(cp2.sh("kubectl get --raw /api/v1/configmaps").json());
     [cp1, cp3].into_iter().for_each(|host| lab.power_off(host));
     cp2.sh("echo n | bootstrap etcd restore good.db").fails(1, &["nothing was restored"]);
+    let plan = cp2.bootstrap("etcd restore good.db --dry-run -o json").json();
     assert_eq!(cp2.sh(&cp2.survey()).ok(), before);
     assert!(cp2.bootstrap("status").fails(3, &[]).stdout.contains("etcd has no quorum"));
 
     // The endpoint was the first machine's address.
     cp2.sh("ip address add 192.0.2.10/24 dev eth0").ok();
-    predicted(&cp2, "etcd restore good.db --force");
+    assert_eq!(changes(&cp2.bootstrap("etcd restore good.db --force -o json").json()), changes(&plan));
     assert_eq!(
         cp2.kubectl("get configmaps -o name --field-selector metadata.name!=kube-root-ca.crt"),
         "configmap/before\n"

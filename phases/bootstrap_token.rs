@@ -122,8 +122,8 @@ pub async fn publish(cluster: &Objects<'_>, public: &Kubeconfig, tokens: &[Token
 }
 
 /// What lets nodes join, and the API server reach them.
-pub fn rules(cx: &Context) -> impl Iterator<Item = Value> {
-    rbac::joining().into_iter().chain(rbac::kubelet_client_binding(cx.spec()))
+pub async fn ensure_rules(cx: &Context) -> Result<()> {
+    cx.cluster().await?.ensure_all(rbac::joining().into_iter().chain(rbac::kubelet_client_binding(cx.spec()))).await
 }
 
 pub async fn ensure(cx: &Context) -> Result<()> {
@@ -147,7 +147,7 @@ pub async fn ensure(cx: &Context) -> Result<()> {
         }
         Ok(present)
     };
-    let (tokens, present, ()) = tokio::try_join!(tokens, publication, cluster.ensure_all(rules(cx)))?;
+    let (tokens, present, ()) = tokio::try_join!(tokens, publication, ensure_rules(cx))?;
     if present.as_ref() != Some(&public) {
         publish(&cluster, &public, &tokens).await?;
     }

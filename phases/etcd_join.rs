@@ -2,13 +2,17 @@
 //! once it has caught up. Each step is decided from the member list, so any of them can be resumed.
 
 use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use super::{etcd_access, static_pods, wait};
 use crate::cluster::etcd::{Etcd, Member, Membership};
 use crate::config::Component;
 use crate::engine::{Action, Context};
 use crate::error::{Code, Error, Result};
+use crate::host::files;
 use crate::render::pod::{self, Surroundings};
+
+const STALL_TIME: Duration = Duration::from_secs(12);
 
 /// This node as a member, with the user's flags and patches taken into account.
 struct Identity {
@@ -96,6 +100,56 @@ async fn add_learner(cx: &Context, etcd: &Etcd, identity: &Identity) -> Result<(
     cx.wait("etcd to accept a new member", cx.spec().init().timeouts.etcd_call, attempt).await.map(drop)
 }
 
+/// Ends once this node's etcd has run for a while without receiving or applying anything.
+async fn stall(cx: &Context, etcd: &Etcd) -> Error {
+    let snapshots = cx.layout().etcd_data.clone().unwrap_or_default().join("member/snap");
+    let (mut last, mut since) = (None, Instant::now());
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let size: u64 =
+            files::list(&snapshots).into_iter().flatten().filter_map(|file| Some(file.metadata().ok()?.len())).sum();
+        let is_running = cx.supervisor().running_since(Component::Etcd).await.is_some();
+        let now = Some((size, etcd.progress(&pod::etcd_client_url(cx.spec())).await)).filter(|_| is_running);
+        if now.is_none() || now != last {
+            (last, since) = (now, Instant::now());
+        }
+        // Indexing what it has received shows no progress, and takes about a second for 10 MB.
+        if since.elapsed() > STALL_TIME + Duration::from_secs(size / 10_000_000) {
+            return Error::new(
+                Code::EtcdFailed,
+                format!(
+                    "this node's etcd is not catching up: it has applied nothing for {} s",
+                    since.elapsed().as_secs()
+                ),
+            )
+            .hint("check that the other members can reach this node's peer port, and run the same command again");
+        }
+    }
+}
+
+/// Comes before the learner is added, so that a firewall leaves none behind.
+async fn check_peers(members: &[Member], identity: &Identity) -> Result<()> {
+    let reach = async |url: &String| {
+        let address = url.parse::<http::Uri>().ok()?.authority()?.to_string();
+        let connection = tokio::time::timeout(Duration::from_secs(3), tokio::net::TcpStream::connect(address)).await;
+        connection
+            .map_or(Some("no answer".to_owned()), |made| made.err().map(|error| error.to_string()))
+            .map(|why| format!("{url} cannot be reached from this machine: {why}"))
+    };
+    let urls: Vec<_> = members
+        .iter()
+        .filter(|member| !member.is_learner && !identity.is(member))
+        .flat_map(|member| &member.peer_urls)
+        .collect();
+    let faults: Vec<_> =
+        futures::future::join_all(urls.iter().map(|url| reach(url))).await.into_iter().flatten().collect();
+    if urls.is_empty() || faults.len() < urls.len() {
+        return Ok(());
+    }
+    Err(Error::new(Code::EndpointUnreachable, format!("etcd's peer {}", faults.join("; ")))
+        .hint("open that port between the control planes, and run the same command again"))
+}
+
 async fn promote(cx: &Context, etcd: &Etcd, identity: &Identity) -> Result<()> {
     let attempt = async || {
         let membership: Membership = etcd.members().await?;
@@ -111,7 +165,10 @@ async fn promote(cx: &Context, etcd: &Etcd, identity: &Identity) -> Result<()> {
             Some(_) => Ok(()),
         }
     };
-    cx.wait("this node's etcd to catch up", cx.spec().init().timeouts.etcd_call, attempt).await.map(drop)
+    tokio::select! {
+    promoted = cx.wait("this node's etcd to catch up", cx.spec().init().timeouts.etcd_call, attempt) => promoted.map(drop),
+    stalled = stall(cx, etcd) => Err(stalled),
+    }
 }
 
 async fn survey(cx: &Context) -> Result<(Etcd, Vec<Member>, Identity)> {
@@ -140,6 +197,7 @@ pub async fn join(cx: &Context) -> Result<()> {
     wait::kubelet(cx).await?;
     let ((etcd, mut members, identity), timeout) = (survey(cx).await?, spec.init().timeouts.etcd_call);
     if identity.find(&members).is_none() {
+        check_peers(&members, &identity).await?;
         cx.act(Action::Created, &subject, "as a learner", add_learner(cx, &etcd, &identity)).await?;
         members = cx.observe("etcd's members", timeout, async || Ok(etcd.members().await?.members)).await?;
     }

@@ -39,6 +39,7 @@ pub enum Code {
     DiscoveryFailed,
     EndpointUnreachable,
     TokenRefused,
+    ClockSkew,
     PinMismatch,
     CertificateKeyRefused,
     OtherCluster,

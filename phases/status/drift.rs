@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use super::Status;
 use crate::config::{Component, Spec};
-use crate::engine::{self, Action, Context, Event, Selection};
+use crate::engine::{self, Action, Context, Event, Phase, Selection};
 use crate::error::{Code, Result};
-use crate::phases::{init, kubelet, static_pods, upgrade};
+use crate::phases::{bootstrap_token, init, kubelet, static_pods, upgrade};
 
 /// What these would change is not drift: a token expires, and the rest is the operator's to choose.
 const PASSED_OVER: [&str; 10] = [
@@ -81,7 +81,8 @@ pub async fn observe(spec: Result<Spec>, status: &mut Status) {
     if is_clouded || !refusals.is_empty() {
         return;
     }
-    let phases = if is_worker { upgrade::phases(true) } else { init::phases(true) };
+    let mut phases = if is_worker { upgrade::phases(true) } else { init::phases(true) };
+    phases.push(Phase::new("rules", "", bootstrap_token::ensure_rules).on_control_planes());
     if let Err(error) = engine::run(&cx, &phases, &Selection::AllBut(PASSED_OVER.map(str::to_owned).into())).await {
         return status.add("Drift", &error, error.hint.as_deref().unwrap_or(command));
     }

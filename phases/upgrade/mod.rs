@@ -6,7 +6,7 @@ pub mod plan;
 mod rest;
 
 pub use self::control_plane::snapshot_path;
-use super::{hardening, kubelet, preflight, rollback, settings, static_pods, wait};
+use super::{bootstrap_token, hardening, kubelet, preflight, rollback, settings, static_pods, wait};
 use crate::config::Component;
 use crate::engine::{Context, Phase};
 
@@ -56,7 +56,8 @@ pub fn phases(follows_cluster: bool) -> Vec<Phase> {
             .after(["control-plane"])
             .unless(kubelet::check),
         Phase::new("confirm", "", rollback::confirm).after(["kubelet-config"]),
-        Phase::new("bootstrap-token", "Bring the rules by which nodes join up to date", rest::rules).after(["confirm"]),
+        Phase::new("bootstrap-token", "Bring the rules by which nodes join up to date", bootstrap_token::ensure_rules)
+            .after(["confirm"]),
         Phase::group("addon", "Upgrade the add-ons, on the last control plane"),
         Phase::new("addon/coredns", "Upgrade CoreDNS", rest::coredns)
             .after(["confirm", "upload-config"])

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::cluster::ObjectRef;
 use crate::engine::Context;
 use crate::error::Result;
-use crate::phases::{addons, bootstrap_token, endpoint, kubeconfigs, kubelet, node, wait};
+use crate::phases::{addons, endpoint, kubeconfigs, kubelet, node, wait};
 use crate::pki::table::KUBELET_ACCOUNT;
 use crate::render::{self, SYSTEM};
 
@@ -18,10 +18,6 @@ pub async fn kubelet(cx: &Context) -> Result<()> {
     }
     kubelet::start(cx).await?;
     wait::kubelet(cx).await
-}
-
-pub async fn rules(cx: &Context) -> Result<()> {
-    cx.cluster().await?.ensure_all(bootstrap_token::rules(cx)).await
 }
 
 /// One that the operator has removed stays away.

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
+use k8s_openapi::jiff::SignedDuration;
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams};
 use kube::core::Status;
 use serde_json::Value;
@@ -102,8 +103,15 @@ pub struct Api {
     client: kube::Client,
     server: String,
     patience: Patience,
-    /// What the server has warned of, such as a deprecated version.
-    warnings: Arc<Mutex<BTreeSet<String>>>,
+    heard: Arc<Mutex<Heard>>,
+}
+
+/// What the headers of the server's answers have said.
+#[derive(Default)]
+struct Heard {
+    /// Such as of a deprecated version.
+    warnings: BTreeSet<String>,
+    clock_offset: Option<SignedDuration>,
 }
 
 /// A failed health check lists every part; only the failing ones say something.
@@ -131,7 +139,7 @@ impl Api {
             client,
             server: server.trim_end_matches('/').to_owned(),
             patience: Patience::up_to(Duration::ZERO),
-            warnings: Arc::default(),
+            heard: Arc::default(),
         }
     }
 
@@ -144,7 +152,12 @@ impl Api {
     }
 
     pub fn take_warnings(&self) -> BTreeSet<String> {
-        self.warnings.lock().map(|mut warnings| std::mem::take(&mut *warnings)).unwrap_or_default()
+        self.heard.lock().map(|mut heard| std::mem::take(&mut heard.warnings)).unwrap_or_default()
+    }
+
+    /// How far this machine was ahead of the server at its last answer.
+    pub fn clock_offset(&self) -> Option<SignedDuration> {
+        self.heard.lock().ok()?.clock_offset
     }
 
     /// Makes the methods that return an [`Error`] retry transient failures for this long.
@@ -157,13 +170,14 @@ impl Api {
         let response =
             self.client.send(request.map(Into::into)).await.map_err(|error| ApiError::from_transport(&error))?;
         let (head, body) = response.into_parts();
-        if let Ok(mut warnings) = self.warnings.lock() {
+        if let Ok(mut heard) = self.heard.lock() {
+            heard.clock_offset = head.headers.get(http::header::DATE).and_then(super::clock::offset);
             let texts = head
                 .headers
                 .get_all(http::header::WARNING)
                 .iter()
                 .filter_map(|value| value.as_bytes().strip_prefix(b"299 - "));
-            warnings.extend(texts.filter_map(|quoted| serde_json::from_slice(quoted).ok()));
+            heard.warnings.extend(texts.filter_map(|quoted| serde_json::from_slice(quoted).ok()));
         }
         let body = Limited::new(body, LARGEST_ANSWER)
             .collect()

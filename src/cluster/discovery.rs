@@ -13,7 +13,7 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Api, ApiError, ObjectRef, Route};
+use super::{Api, ApiError, ObjectRef, Route, clock};
 use crate::config::kubeconfig::{Kubeconfig, embedded};
 use crate::config::{CaPin, GoDuration, Token};
 use crate::error::{Code, Error, Result};
@@ -191,6 +191,8 @@ impl Discoverer<'_> {
                 .hint(format!("do not copy that hash, as an impostor would show its own; {NEW_TOKEN}"))
             })?;
             let verified = Kubeconfig::public(server.to_owned(), trusted.as_bytes());
+            // The server's word is not verified yet, but all that it can bring about is this refusal.
+            clock::check(stranger.clock_offset(), false)?;
             if signature.is_none() {
                 return Err(self.unsigned(&info, Some(verified).filter(|_| !pins.is_empty()), token, &unknown).await?);
             }

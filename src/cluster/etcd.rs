@@ -29,7 +29,7 @@ messages! {
     AddRequest { 1 [string, repeated] peer_urls: Vec<String>, 2 [bool] is_learner: bool, }
     SnapshotPart { 3 [bytes = "vec"] blob: Vec<u8>, }
     Header { 1 [uint64] cluster_id: u64, 2 [uint64] member_id: u64, }
-    StatusResponse { 1 [message, optional] header: Option<Header>, 2 [string] version: String, 4 [uint64] leader: u64, }
+    StatusResponse { 1 [message, optional] header: Option<Header>, 2 [string] version: String, 4 [uint64] leader: u64, 7 [uint64] applied: u64, }
 }
 
 impl Member {
@@ -118,6 +118,14 @@ impl Etcd {
                 .fold(tls, |tls, (certificate, key)| tls.identity(Identity::from_pem(certificate, key))),
             urls,
         }
+    }
+
+    /// How much of the log a member has applied. It answers only once it has found the others.
+    pub async fn progress(&self, url: &str) -> Option<u64> {
+        self.call::<_, StatusResponse>(url, "Maintenance/Status", Empty {}, Duration::from_secs(1))
+            .await
+            .ok()
+            .map(|status| status.applied)
     }
 
     /// The id of a member's cluster, and the member's version.

@@ -3,6 +3,7 @@
 pub mod admin_binding;
 mod api;
 pub mod apply;
+pub mod clock;
 mod connect;
 pub mod discovery;
 pub mod etcd;

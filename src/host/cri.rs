@@ -1,7 +1,8 @@
 //! The container runtime, through the CRI.
 
+use std::cell::Cell;
 use std::collections::HashMap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tonic::transport::{Channel, Endpoint};
 
@@ -12,6 +13,8 @@ use crate::render::SYSTEM;
 
 const DEADLINE: Duration = Duration::from_secs(15);
 const PULL_DEADLINE: Duration = Duration::from_secs(30 * 60);
+/// Longer than systemd takes to start a runtime again.
+const RESTART_TIME: Duration = Duration::from_secs(8);
 const READY: i32 = 0;
 const RUNNING: i32 = 1;
 const EXITED: i32 = 2;
@@ -75,13 +78,14 @@ pub struct Settings {
 pub struct Runtime {
     socket: CriSocket,
     channel: Channel,
+    silent_since: Cell<Option<Instant>>,
 }
 
 impl Runtime {
     /// Connects at the first call.
     pub fn new(socket: &CriSocket) -> Self {
         let endpoint = Endpoint::from_shared(socket.to_string()).expect("any unix:// address is an endpoint");
-        Self { socket: socket.clone(), channel: endpoint.connect_lazy() }
+        Self { socket: socket.clone(), channel: endpoint.connect_lazy(), silent_since: Cell::default() }
     }
 
     async fn call<Q: prost::Message + 'static, A: prost::Message + Default + 'static>(
@@ -111,6 +115,18 @@ impl Runtime {
             )),
             None => Ok(()),
         }
+    }
+
+    /// Fails once every call of this has found the runtime down for longer than a restart takes.
+    pub async fn check_alive(&self) -> Result<()> {
+        let outcome = self.check_ready().await;
+        self.silent_since.set(outcome.as_ref().err().map(|_| self.silent_since.get().unwrap_or_else(Instant::now)));
+        if self.silent_since.get().is_none_or(|since| since.elapsed() < RESTART_TIME) {
+            return Ok(());
+        }
+        outcome.map_err(|error| {
+            error.hint("start it, with `systemctl start containerd` for example, and run the same command again")
+        })
     }
 
     /// Such a runtime's driver is the one that the kubelet uses, whatever the kubelet is configured with.

@@ -204,6 +204,12 @@ impl Supervisor {
                 Self::Absent => {}
             }
         }
-        if self.runtime().is_some() { systemd::KUBELET.check().await } else { Ok(()) }
+        let Some(runtime) = self.runtime() else { return Ok(()) };
+        runtime.check_alive().await?;
+        // A kubelet exits for want of its runtime, which is then the cause to name.
+        match systemd::KUBELET.check().await {
+            Err(crash) if runtime.check_ready().await.is_ok() => Err(crash),
+            _ => Ok(()),
+        }
     }
 }

@@ -32,4 +32,6 @@ fn pem_blocks(text: &[u8], label: &str) -> Result<Vec<Vec<u8>>, String> {
 }
 
 #[cfg(test)]
+mod properties;
+#[cfg(test)]
 mod tests;

@@ -4,6 +4,7 @@ mod apply;
 mod authorities;
 mod cli;
 mod config;
+mod faults;
 mod hardening;
 mod lab;
 mod reconfigure;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::stored::{self, Stored};
 use super::{Place, Request, complete, parse_kubeconfig, read_kubeconfig};
 use crate::cluster::discovery::{self, Discoverer, NEW_TOKEN};
-use crate::cluster::{Api, ObjectRef};
+use crate::cluster::{Api, ObjectRef, clock};
 use crate::config::kubeconfig::{Kubeconfig, Material, embedded};
 use crate::config::{Component, Configuration, Documents, JoinConfig, JoinSpec, Kind, Layout, Spec};
 use crate::error::{Code, Error, Result};
@@ -237,6 +237,7 @@ pub async fn spec(request: &Request, control_plane: bool, warn: &dyn Fn(String))
     let (shared, _) = cluster_documents(&api, config.timeouts.api_call.0).await?.configuration()?;
 
     let control_plane = config.control_plane.is_some();
+    clock::check(api.clock_offset(), control_plane)?;
     let place = if control_plane { Place::ControlPlane } else { Place::Unadvertised };
     let mut spec = complete(Configuration { init: config.node_settings(), ..shared }, request, place, warn)?;
     let kubeconfig = Kubeconfig { cluster_name: spec.cluster().name.clone(), ..given };

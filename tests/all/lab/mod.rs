@@ -2,6 +2,7 @@
 
 mod callers;
 mod describe;
+mod faults;
 mod generated;
 mod hardening;
 mod init;

@@ -68,6 +68,6 @@ fn the_cas_are_rotated_with_a_kill_in_each_stage() {
         );
         cp1.sh(&format!("pki=$K/pki; {etcd}; pki=old/pki; ! {etcd}")).ok();
     }
-    let stale = "kubectl get configmaps -A -o yaml | grep -cF -e $(tail -3 old/pki/ca.crt | head -1) -e $(tail -3 old/pki/front-proxy-ca.crt | head -1)";
+    let stale = "kubectl get configmaps -A --field-selector metadata.name!=bootstrap-ca-rotation -o yaml | grep -cF -e $(tail -3 old/pki/ca.crt | head -1) -e $(tail -3 old/pki/front-proxy-ca.crt | head -1)";
     eventually("the old CAs leaving every ConfigMap", || (cp1.sh(stale).stdout == "0\n").then_some(()));
 }

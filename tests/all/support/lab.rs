@@ -69,6 +69,15 @@ impl Host<'_> {
         .ok();
     }
 
+    /// Kills a command with SIGKILL at a random moment of its first seconds, unless it has succeeded by then.
+    pub fn kill_within(&self, words: &str, seconds: f32, random: &mut fastrand::Rng) {
+        self.sh(&format!(
+            "timeout --foreground -s KILL {:.2} bootstrap {words} || [ $? = 137 ]",
+            0.01 + random.f32() * seconds
+        ))
+        .ok();
+    }
+
     /// Waits until these nodes, which are all there are, are Ready and run kube-proxy.
     pub fn wait_for_nodes(&self, hosts: &[Host]) {
         let mut names: Vec<_> = hosts.iter().map(|host| format!("{}=True", host.name)).collect();
@@ -85,8 +94,9 @@ impl Host<'_> {
 impl Machine for Host<'_> {
     fn shell(&self, script: &str) -> Command {
         let mut command = self.lab.control();
-        let script =
-            format!("export K=/etc/kubernetes KUBECONFIG=/etc/kubernetes/admin.conf; mkdir -p ~; cd\n{script}");
+        let script = format!(
+            "export COMMAND=bootstrap K=/etc/kubernetes KUBECONFIG=/etc/kubernetes/admin.conf; mkdir -p ~; cd\n{script}"
+        );
         command.args(["exec", self.name, "timeout", "300", "sh", "-ec", &script]);
         command
     }

@@ -81,6 +81,7 @@ pub fn eventually<T>(what: &str, mut state: impl FnMut() -> Option<T>) -> T {
 /// Somewhere that `bootstrap` sets up. Command lines are shell text.
 pub trait Machine {
     /// A shell, in which `bootstrap` and `kubectl` act on this machine and `$K` is its Kubernetes folder.
+    /// `$COMMAND` is `bootstrap` as a program, for another to run.
     fn shell(&self, script: &str) -> Command;
 
     /// A script that prints every file with its identity and time, and every process that should keep running.

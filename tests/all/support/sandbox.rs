@@ -29,7 +29,7 @@ impl Machine for Sandbox {
     fn shell(&self, script: &str) -> Command {
         let mut command = Command::new("sh");
         command
-            .args(["-ec", &format!("bootstrap() {{ \"$PROGRAM\" --sandbox $K \"$@\"; }}\n{script}")])
+            .args(["-ec", &format!("bootstrap() {{ $COMMAND \"$@\"; }}; COMMAND=\"$PROGRAM --sandbox $K\"\n{script}")])
             .current_dir(&self.0);
         command.env("PROGRAM", BOOTSTRAP).env("HOME", self.0.path());
         command.env("K", self.path("").trim_end_matches('/')).env("KUBECONFIG", self.path("admin.conf"));

@@ -124,6 +124,9 @@ pub fn phases() -> Vec<Phase> {
         Phase::new("wait-control-plane/all", "", wait_for_servers)
             .on_control_planes()
             .after(["wait-control-plane/apiserver"]),
+        Phase::new("wait-control-plane/served", "", wait::note_service)
+            .on_control_planes()
+            .after(["wait-control-plane/apiserver"]),
         Phase::new("confirm", "", rollback::confirm).after(["wait-control-plane", "kubelet-wait-bootstrap"]),
     ]
 }

@@ -96,7 +96,7 @@ async fn renew_one(cx: &Context, credential: Credential, is_named: bool, within:
 
 /// Restarts, one at a time, whatever has not read its files as they are now, and sees it healthy. A run with
 /// nothing to do does not answer for the node's health, unless it is to `vouch` for it.
-pub async fn put_in_use(cx: &Context, vouch: bool) -> Result<()> {
+pub async fn put_in_use(cx: &Context, components: &[Component], vouch: bool) -> Result<()> {
     let (supervisor, answers) = (cx.supervisor(), || vouch || cx.has_changed_anything());
     // Stopping the kubelet does not stop its pods.
     let running = futures::future::join_all(Component::ALL.map(|component| supervisor.running_since(component))).await;
@@ -110,10 +110,11 @@ pub async fn put_in_use(cx: &Context, vouch: bool) -> Result<()> {
     } else if supervisor.runtime().is_some() && !is_wanted {
         return Ok(());
     }
-    for component in Component::ALL {
+    for &component in components {
         if static_pods::on_disk(cx, component)?.is_some() {
             static_pods::restart_if_stale(cx, component).await?;
             if answers() {
+                static_pods::start_if_due(cx, component).await?;
                 wait::recovered(cx, component).await?;
             }
             if component == Component::ApiServer {
@@ -139,7 +140,7 @@ pub async fn renew(cx: &Context, name: Option<&str>, within: Option<Duration>) -
     }
     // What is restarted without its file would only be waited for in vain.
     if errors.is_empty() || cx.has_changed_anything() {
-        errors.extend(put_in_use(cx, false).await.err());
+        errors.extend(put_in_use(cx, &Component::ALL, false).await.err());
     }
     Error::all(errors)
 }

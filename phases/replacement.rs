@@ -4,6 +4,7 @@
 //! So the old pod is ended first, by a manifest that differs in one annotation, and the new manifest follows once
 //! it has gone. The kubelet is not restarted, and if this program dies there is always a manifest that worked.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -73,6 +74,11 @@ pub async fn prepare(cx: &Context, component: Component, wanted: &Value) -> Resu
     if component == Component::Etcd { relieve_etcd(cx).await } else { Ok(()) }
 }
 
+async fn free_kubelet(cx: &Context, component: Component) -> Result<()> {
+    cx.act(Action::Restarted, "kubelet", &format!("it was stuck on the old pod of {component}"), KUBELET.restart())
+        .await
+}
+
 /// Writes a manifest and, if an instance was running, returns once its successor is healthy. `safe` is a
 /// manifest that works, and `file` says how the write is recorded.
 pub async fn replace(
@@ -91,16 +97,21 @@ pub async fn replace(
         cx.ensure(file, reason)?;
         // A kubelet that could not make the old pod goes on trying for two minutes before it looks at the new one.
         let is_stuck = !old.is_null() && supervisor.runtime().is_some() && KUBELET.is_running().await;
-        return if is_stuck {
-            cx.act(Action::Restarted, "kubelet", &format!("it could not start {component}"), KUBELET.restart()).await
-        } else {
-            Ok(())
-        };
+        return if is_stuck { free_kubelet(cx, component).await } else { Ok(()) };
     };
-    let retirement = supervisor.retire(component, &instance, pod::time_to_drain(component, &old));
+    let is_free = Cell::new(true);
+    let retirement = async {
+        supervisor
+            .retire(component, &instance, pod::time_to_drain(component, &old))
+            .await
+            .map(|can_start| is_free.set(can_start))
+    };
     cx.ensure_by_way_of(file, reason, interim, retirement).await?;
     if component == Component::Etcd {
         release_api_clients(cx).await?;
+    }
+    if !is_free.get() {
+        free_kubelet(cx, component).await?;
     }
     let succession = async {
         if supervisor.runtime().is_none() {

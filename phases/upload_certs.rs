@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::authorities;
+use super::{authorities, bootstrap_token};
 use crate::cluster::ObjectRef;
 use crate::config::{CertificateKey, Token};
 use crate::engine::{Context, Event, File, Objects};
@@ -49,15 +49,16 @@ fn shared_contents(cx: &Context) -> Result<Vec<(String, Vec<u8>)>> {
 /// so that a key that has just been printed is good for an hour at least.
 async fn ensure_owner(cluster: &Objects<'_>, live: Option<&Value>) -> Result<Value> {
     let name = live.and_then(|secret| secret["metadata"]["ownerReferences"][0]["name"].as_str());
-    let mut owner = None;
-    if let Some(name) = name {
-        owner = cluster.get(&ObjectRef::new::<Secret>(Some(SYSTEM), name)).await?;
-    }
+    let description = format!("Deletes the {SECRET_NAME} Secret when it expires");
+    // A run that was killed may have made one that nothing refers to yet.
+    let is_it = |(token, object): &(TokenSecret, Value)| {
+        name.map_or(token.description == description, |name| object["metadata"]["name"] == name)
+    };
+    let owner = bootstrap_token::list(cluster).await?.into_iter().find(is_it).map(|(_, object)| object);
     let (now, token) = (Timestamp::now(), owner.as_ref().and_then(TokenSecret::from_object));
     let owner = match (owner, token.filter(|token| token.usages.is_empty() && token.is_valid_at(now))) {
         (Some(owner), Some(token)) if token.is_valid_at(now + LIFETIME / 2) => owner,
         (_, token) => {
-            let description = format!("Deletes the {SECRET_NAME} Secret when it expires");
             let token = token.map_or_else(Token::generate, |secret| secret.token);
             cluster
                 .ensure(

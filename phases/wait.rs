@@ -133,6 +133,11 @@ pub async fn component(cx: &Context, component: Component) -> Result<()> {
 
 pub async fn admin_rights(cx: &Context) -> Result<()> {
     cx.cluster().await?;
+    note_service(cx).await
+}
+
+/// From now on the node has data to lose.
+pub async fn note_service(cx: &Context) -> Result<()> {
     let marker = cx.layout().served_marker();
     if cx.exists(&marker) { Ok(()) } else { cx.record(&File::private(marker, "")) }
 }

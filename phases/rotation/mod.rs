@@ -139,6 +139,11 @@ pub async fn prepare(cx: &Context, stage: Stage, validity: Option<Duration>) -> 
         files::converge(cx, &extension(cx, validity)?).await?;
         renewal::renew(cx, None, Some(RECENT)).await?;
     }
+    for component in [Component::Etcd, Component::ApiServer] {
+        if static_pods::on_disk(cx, component)?.is_some() && cx.supervisor().running_since(component).await.is_none() {
+            static_pods::start_if_due(cx, component).await?;
+        }
+    }
     wait::recovered(cx, Component::ApiServer).await
 }
 
@@ -167,11 +172,13 @@ pub async fn run(cx: &Context, stage: Stage, validity: Option<Duration>) -> Resu
         keys::download(cx, &cluster, &record).await?;
     }
     files::converge(cx, &record).await?;
+    let (servers, clients) = Component::ALL.split_at(2);
+    renewal::put_in_use(cx, servers, true).await?;
     if is_control_plane {
         // The controller manager takes only a file with one CA to sign with, so its manifest changes.
         static_pods::write(cx, Component::ControllerManager, &static_pods::surroundings(cx)?).await?;
     }
-    renewal::put_in_use(cx, true).await?;
+    renewal::put_in_use(cx, clients, true).await?;
 
     if is_control_plane {
         publish::converge(cx, &cluster).await?;

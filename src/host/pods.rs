@@ -12,7 +12,7 @@ use crate::retry::Patience;
 /// The kubelet's own 30 s of grace, and time to kill the container after that.
 const ENDING: Duration = Duration::from_secs(45);
 /// How long the kubelet takes, at most, to be done with a pod whose containers have exited.
-const TIDYING: Duration = Duration::from_secs(3);
+const TIDYING: Duration = Duration::from_secs(8);
 
 /// A pod that is about to be replaced.
 pub struct OldPod {
@@ -44,9 +44,10 @@ impl OldPod {
         Some(Self { container: container.map(|container| container.id), cgroups })
     }
 
-    /// Returns once the kubelet has finished with the pod, whose cgroup is the last thing that it removes. The
-    /// container is killed after `grace`, if that is shorter than the kubelet's own.
-    pub(super) async fn wait_until_gone(&self, runtime: &Runtime, grace: Option<Duration>) -> Result<()> {
+    /// Returns whether the kubelet has finished with the pod, whose cgroup is the last thing that it removes. One
+    /// that has not heard from an API server since it started never does. The container is killed after `grace`, if
+    /// that is shorter than the kubelet's own.
+    pub(super) async fn wait_until_gone(&self, runtime: &Runtime, grace: Option<Duration>) -> Result<bool> {
         if let Some(id) = &self.container {
             let exited = || async {
                 let is_running = runtime.status(id).await.is_some_and(|status| status.is_running());
@@ -60,10 +61,9 @@ impl OldPod {
             let is_gone = self.cgroups.iter().any(|path| !path.exists());
             if is_gone { Ok(()) } else { Err(Error::pending("its cgroup is still there")) }
         };
-        // Going on too early only makes the new pod start later.
-        let _ = Patience::up_to(TIDYING).retry(tidied).await;
+        let is_finished = !self.cgroups.is_empty() && Patience::up_to(TIDYING).retry(tidied).await.is_ok();
         tokio::time::sleep(Duration::from_millis(100)).await;
-        Ok(())
+        Ok(is_finished)
     }
 }
 

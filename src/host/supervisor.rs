@@ -123,12 +123,13 @@ impl Supervisor {
         }
     }
 
-    /// Returns once an instance whose manifest has changed has gone. `grace` cuts short its time to finish.
-    pub async fn retire(&self, component: Component, instance: &Instance, grace: Option<Duration>) -> Result<()> {
+    /// Waits for an instance whose manifest has changed to end, and returns whether its successor can start.
+    /// `grace` cuts short its time to finish.
+    pub async fn retire(&self, component: Component, instance: &Instance, grace: Option<Duration>) -> Result<bool> {
         match (self, instance) {
             (Self::Kubelet(runtime), Instance::Pod(pod)) => pod.wait_until_gone(runtime, grace).await,
-            (Self::Sandbox(processes), _) => processes.stop(component, grace.unwrap_or(GRACE)).await,
-            _ => Ok(()),
+            (Self::Sandbox(processes), _) => processes.stop(component, grace.unwrap_or(GRACE)).await.map(|()| true),
+            _ => Ok(true),
         }
     }
 
@@ -174,8 +175,13 @@ impl Supervisor {
         if let Some(failed) = latest.as_ref().filter(|latest| has_failed(latest) && time(latest.created_at) > since) {
             let had_its_chance = is_successor && time(failed.finished_at) > time(failed.created_at) + FAIR_TRIAL;
             let error = exited(component, failed);
-            // A component gives up its lease, and exits, whenever the API server is away for a while.
-            let is_fatal = (is_retry(failed) || had_its_chance) && !logs::lost_its_lease(&error.message);
+            // Its clients exit whenever the API server is away for a while.
+            let server = self.running_since(Component::ApiServer).await;
+            let was_cut_off = matches!(component, Component::ControllerManager | Component::Scheduler)
+                && error.message.contains("connection refused")
+                && server.is_none_or(|since| since > time(failed.created_at));
+            let is_fatal =
+                (is_retry(failed) || had_its_chance) && !was_cut_off && !logs::lost_its_lease(&error.message);
             return if is_fatal { Err(error) } else { Ok(()) };
         }
         let is_running = if is_successor {

@@ -25,8 +25,8 @@ fn a_kill_after_each_effect_of_init_reconfiguring_and_renewal_leads_to_the_same_
         [&plain, &killed].iter().for_each(|sandbox| sandbox.write("c.yaml", config));
         plain.bootstrap(words).ok();
         let effects = kill_after_each_effect(&killed, words);
-        assert!(effects.len() >= least, "{effects:#?}");
-        assert_eq!(end_state(&killed), end_state(&plain));
+        assert!(effects.len() >= if is_long() { least } else { least / 8 }, "{effects:#?}");
+        assert_eq!(similar::TextDiff::from_lines(end_state(&plain), end_state(&killed)).unified_diff().to_string(), "");
         assert_converged(&killed, "init");
     }
 }

@@ -26,7 +26,7 @@ fn a_control_plane_join_killed_at_a_random_moment_or_after_each_effect_is_finish
     for round in 0..=if is_long() { 20 } else { 0 } {
         let [cp2] = lab.up(["cp2"]);
         if round == 0 {
-            assert!(kill_after_each_effect(&cp2, &cluster.control_plane).len() > 30);
+            assert!(kill_after_each_effect(&cp2, &cluster.control_plane).len() > if is_long() { 30 } else { 4 });
         } else {
             cp2.kill_within(&cluster.control_plane, 6.0, &mut random);
             cp2.bootstrap(&cluster.control_plane).ok();

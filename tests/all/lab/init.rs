@@ -132,6 +132,9 @@ fn a_bare_init_on_a_node_that_kubeadm_made_keeps_its_settings_and_processes() {
     let lab = Lab::new();
     let [cp1] = lab.up(["cp1"]);
     let original = cp1.sh(&format!("kubeadm {INIT} {VERSION} --node-name first --service-cidr 10.112.0.0/16 --apiserver-cert-extra-sans api.example.com")).ok();
+    eventually("the token being signed for", || {
+        cp1.kubectl("-n kube-public get cm cluster-info -o yaml").contains("jws-").then_some(())
+    });
     let report = predicted(&cp1, "init");
     assert_eq!(changes(&report), ["created /var/lib/kubelet/bootstrap/config.yaml", "updated Node first"]);
     assert!(original.contains(report["join"]["token"].as_str().unwrap()));

@@ -10,9 +10,12 @@ pub fn is_long() -> bool {
 }
 
 /// Runs a command until it gets through, killing it each time right after an effect that it had not yet been
-/// killed after. Returns those effects. The program prints a line for each.
+/// killed after. Returns those effects. The program prints a line for each. The short version passes over
+/// three in four.
 pub fn kill_after_each_effect(machine: &impl Machine, words: &str) -> BTreeSet<String> {
-    let (mut seen, mut count) = (BTreeSet::new(), 1);
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut stride = || if is_long() { 1 } else { random.usize(1..8) };
+    let (mut seen, mut count) = (BTreeSet::new(), stride());
     loop {
         let tracer =
             format!("strace -qq -s 200 -o trace -P $PWD/lines -e trace=write -e inject=write:signal=KILL:when={count}");
@@ -24,7 +27,7 @@ pub fn kill_after_each_effect(machine: &impl Machine, words: &str) -> BTreeSet<S
         let Some(line) = run.split('"').nth(1) else { return seen };
         // Some effects, such as a renewal, are made again by each run.
         let effect = line.split(['(', '\\']).next().unwrap().to_owned();
-        count = if line.starts_with('[') && seen.insert(effect) { 1 } else { count + 1 };
+        count = if line.starts_with('[') && seen.insert(effect) { stride() } else { count + stride() };
     }
 }
 

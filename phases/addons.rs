@@ -69,7 +69,7 @@ pub async fn kube_proxy(cx: &Context) -> Result<()> {
     let cluster = cx.cluster().await?;
     let (map, pods) = (ObjectRef::of(&support[0]), ObjectRef::of(&daemon_set));
     let (map, pods) = tokio::try_join!(cluster.get(&map), cluster.get(&pods))?;
-    let image = |pods: &Value| pods["spec"]["template"]["spec"]["containers"][0]["image"].clone();
+    let image = |pods: &Value| render::pod::container_of_workload(pods)["image"].clone();
     if pods.as_ref().is_some_and(|pods| image(pods) != image(&daemon_set)) && !is_turn_to_upgrade(cx).await? {
         return Ok(());
     }

@@ -9,6 +9,7 @@ use crate::config::hardening::HardeningFile;
 use crate::config::{Component, PatchTarget, Spec, yaml};
 use crate::engine::{Action, Context, File, resolve};
 use crate::error::{Code, Error, Result};
+use crate::host::logs;
 use crate::pki::table::{CLUSTER_CA, ETCD_CA};
 use crate::render::pod::{self, Signer, Surroundings};
 
@@ -138,9 +139,13 @@ pub async fn write(cx: &Context, component: Component, surroundings: &Surroundin
     let Some(wanted) = manifest.due(cx)? else { return Ok(()) };
     replacement::prepare(cx, component, &wanted).await?;
     let (supervisor, layout) = (cx.supervisor(), cx.layout());
+    // A component that fails only because those before it were away for a moment has a manifest that works.
+    let is_own_fault = |failure: Error| {
+        !logs::lost_its_lease(&failure.message) && !cx.has_acted(Action::Restarted, Component::ApiServer)
+    };
     let is_failing = async || {
-        supervisor.running_since(component).await.is_none()
-            && supervisor.last_failure(component, layout).await.is_some()
+        !supervisor.runs_any(component).await
+            && supervisor.last_failure(component, layout).await.is_some_and(is_own_fault)
     };
     let has_worked =
         manifest.present.is_some() && (cx.unconfirmed()?.contains_key(&manifest.path) || !is_failing().await);

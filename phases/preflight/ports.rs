@@ -45,7 +45,7 @@ pub async fn control_plane(cx: &Context) -> Vec<Finding> {
         };
         // Asked before, so that a program that is starting does not find its port held by this check, and
         // after, in case it started in between.
-        let is_running = async || cx.supervisor().running_since(component).await.is_some();
+        let is_running = async || cx.supervisor().runs_any(component).await;
         if !is_running().await {
             let found: Vec<_> = ports.into_iter().filter_map(|port| taken(cx, port, component)).collect();
             if !found.is_empty() && !is_running().await {

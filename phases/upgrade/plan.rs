@@ -73,7 +73,7 @@ pub async fn moves(cx: &Context) -> Result<Vec<Move>> {
     ];
     for (name, id, new, is_disabled) in addons {
         if let Some(live) = cluster.get(&id).await?.filter(|_| !is_disabled) {
-            let image = live["spec"]["template"]["spec"]["containers"][0]["image"].as_str();
+            let image = pod::container_of_workload(&live)["image"].as_str();
             moves.push(entry(name, &Value::Null, image.and_then(pod::tag), new));
         }
     }

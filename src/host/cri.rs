@@ -1,7 +1,7 @@
 //! The container runtime, through the CRI.
 
-use std::cell::Cell;
-use std::collections::HashMap;
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use tonic::transport::{Channel, Endpoint};
@@ -30,7 +30,7 @@ messages! {
     ListContainersRequest { 1 [message, optional] filter: Option<ContainerFilter>, }
     ContainerFilter { 4 [map = "string, string"] labels: HashMap<String, String>, }
     ListContainersResponse { 1 [message, repeated] containers: Vec<Container>, }
-    Container { 1 [string] id: String, 7 [int64] created_at: i64, 8 [map = "string, string"] labels: HashMap<String, String>, }
+    Container { 1 [string] id: String, 6 [int32] state: i32, 7 [int64] created_at: i64, 8 [map = "string, string"] labels: HashMap<String, String>, }
     ContainerStatusResponse { 1 [message, optional] status: Option<ContainerStatus>, }
     ContainerStatus {
         1 [string] id: String,
@@ -79,13 +79,19 @@ pub struct Runtime {
     socket: CriSocket,
     channel: Channel,
     silent_since: Cell<Option<Instant>>,
+    crowded_out: RefCell<HashSet<String>>,
 }
 
 impl Runtime {
     /// Connects at the first call.
     pub fn new(socket: &CriSocket) -> Self {
         let endpoint = Endpoint::from_shared(socket.to_string()).expect("any unix:// address is an endpoint");
-        Self { socket: socket.clone(), channel: endpoint.connect_lazy(), silent_since: Cell::default() }
+        Self {
+            socket: socket.clone(),
+            channel: endpoint.connect_lazy(),
+            silent_since: Cell::default(),
+            crowded_out: RefCell::default(),
+        }
     }
 
     async fn call<Q: prost::Message + 'static, A: prost::Message + Default + 'static>(
@@ -166,22 +172,38 @@ impl Runtime {
         self.latest_named(component.word()).await
     }
 
-    /// The newest container of a system pod that is named after it.
-    pub async fn latest_named(&self, name: &str) -> Result<Option<ContainerStatus>> {
+    /// The containers of the system pods that are named after them.
+    async fn containers(&self, name: &str) -> Result<Vec<Container>> {
         let labels = [("io.kubernetes.container.name", name), ("io.kubernetes.pod.namespace", SYSTEM)];
         let filter =
             Some(ContainerFilter { labels: labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into() });
-        let answer: ListContainersResponse =
+        let mut answer: ListContainersResponse =
             self.call("RuntimeService/ListContainers", ListContainersRequest { filter }, DEADLINE).await?;
-        let in_its_pod = |container: &Container| {
+        answer.containers.retain(|container| {
             container.labels.get("io.kubernetes.pod.name").is_some_and(|pod| pod.starts_with(name))
-        };
-        let Some(newest) =
-            answer.containers.into_iter().filter(in_its_pod).max_by_key(|container| container.created_at)
-        else {
+        });
+        Ok(answer.containers)
+    }
+
+    pub async fn latest_named(&self, name: &str) -> Result<Option<ContainerStatus>> {
+        let Some(newest) = self.containers(name).await?.into_iter().max_by_key(|container| container.created_at) else {
             return Ok(None);
         };
         Ok(self.status(&newest.id).await)
+    }
+
+    /// Whether any container of a component runs. A kubelet that has just started may make a new pod beside an old
+    /// one that it does not know, as it does for every static pod after its own upgrade.
+    pub async fn runs_any(&self, component: Component) -> bool {
+        self.containers(component.word()).await.is_ok_and(|all| all.iter().any(|container| container.state == RUNNING))
+    }
+
+    /// Whether a container that has exited was seen beside an older one, which had its ports.
+    pub async fn was_crowded_out(&self, component: Component, container: &ContainerStatus) -> bool {
+        if self.runs_any(component).await {
+            self.crowded_out.borrow_mut().insert(container.id.clone());
+        }
+        self.crowded_out.borrow().contains(&container.id)
     }
 
     /// Nothing if the container has been collected.

@@ -96,6 +96,13 @@ impl Supervisor {
         }
     }
 
+    pub async fn runs_any(&self, component: Component) -> bool {
+        match self {
+            Self::Kubelet(runtime) => runtime.runs_any(component).await,
+            _ => self.running_since(component).await.is_some(),
+        }
+    }
+
     /// Whether the instance that is running comes from the manifest as it is now.
     pub async fn runs_manifest(&self, component: Component, layout: &Layout) -> bool {
         let mut earliest = files::modified(&layout.manifest(component));
@@ -162,7 +169,7 @@ impl Supervisor {
         }
     }
 
-    async fn check_pod(&self, component: Component, layout: &Layout, watch: Watch) -> Result<()> {
+    async fn check_pod(&self, runtime: &Runtime, component: Component, layout: &Layout, watch: Watch) -> Result<()> {
         let manifest = layout.manifest(component);
         let Some(written) = files::modified(&manifest) else { return Ok(()) };
         let (since, is_successor) = match watch {
@@ -180,8 +187,11 @@ impl Supervisor {
             let was_cut_off = matches!(component, Component::ControllerManager | Component::Scheduler)
                 && error.message.contains("connection refused")
                 && server.is_none_or(|since| since > time(failed.created_at));
-            let is_fatal =
-                (is_retry(failed) || had_its_chance) && !was_cut_off && !logs::lost_its_lease(&error.message);
+            let was_crowded_out = runtime.was_crowded_out(component, failed).await;
+            let is_fatal = (is_retry(failed) || had_its_chance)
+                && !was_crowded_out
+                && !was_cut_off
+                && !logs::lost_its_lease(&error.message);
             return if is_fatal { Err(error) } else { Ok(()) };
         }
         let is_running = if is_successor {
@@ -199,7 +209,7 @@ impl Supervisor {
     pub async fn check(&self, layout: &Layout, watch: Watch) -> Result<()> {
         for component in Component::ALL {
             match self {
-                Self::Kubelet(_) => self.check_pod(component, layout, watch).await?,
+                Self::Kubelet(runtime) => self.check_pod(runtime, component, layout, watch).await?,
                 Self::Sandbox(_) if matches!(watch, Watch::Successor(only) | Watch::Only(only, _) if only != component) =>
                     {}
                 Self::Sandbox(processes) => {

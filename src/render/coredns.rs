@@ -77,10 +77,7 @@ pub fn deployment(spec: &Spec, live: Option<&Value>) -> Result<Value> {
     let replicas = live.map_or(json!(2), |live| live["spec"]["replicas"].clone());
     let resources = live.map_or_else(
         || json!({"limits": {"memory": "170Mi"}, "requests": {"cpu": "100m", "memory": "70Mi"}}),
-        |live| {
-            pod::container(&json!({"metadata": {"name": NAME}, "spec": live["spec"]["template"]["spec"]}))["resources"]
-                .clone()
-        },
+        |live| pod::container_of_workload(live)["resources"].clone(),
     );
     let spread = json!({
         "weight": 100,
@@ -109,7 +106,7 @@ pub fn deployment(spec: &Spec, live: Option<&Value>) -> Result<Value> {
         "volumeMounts": [{"name": "config-volume", "mountPath": "/etc/coredns", "readOnly": true}],
     });
     // kubeadm named these ports in 1.34. The spelling alone is no reason to replace the pods.
-    let present = live.map_or(&Value::Null, |live| &live["spec"]["template"]["spec"]["containers"][0]);
+    let present = live.map_or(&Value::Null, pod::container_of_workload);
     if present["image"] == container["image"] && present["livenessProbe"]["httpGet"]["port"].is_number() {
         container["ports"] = json!(SERVED.map(port));
         for (probe, (_, number, _)) in ["livenessProbe", "readinessProbe"].into_iter().zip(probed) {

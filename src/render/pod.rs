@@ -145,8 +145,16 @@ pub(super) fn drop_unset(value: &mut Value) {
 
 /// The container that runs the component. A patch may have put others in front of it.
 pub fn container(pod: &Value) -> &Value {
-    let containers = &pod["spec"]["containers"];
-    items(containers).iter().find(|container| container["name"] == pod["metadata"]["name"]).unwrap_or(&containers[0])
+    named(&pod["spec"]["containers"], &pod["metadata"]["name"])
+}
+
+/// The same for an add-on's Deployment or DaemonSet, whose main container has its name.
+pub fn container_of_workload(workload: &Value) -> &Value {
+    named(&workload["spec"]["template"]["spec"]["containers"], &workload["metadata"]["name"])
+}
+
+fn named<'a>(containers: &'a Value, name: &Value) -> &'a Value {
+    items(containers).iter().find(|container| container["name"] == *name).unwrap_or(&containers[0])
 }
 
 /// The program and its arguments.

@@ -5,9 +5,10 @@ use crate::{Figure, Side, timed};
 
 type Job = fn(Side) -> Vec<Figure>;
 
-pub const ALL: [(&str, Job); 4] = [
+pub const ALL: [(&str, Job); 5] = [
     ("upgrade", upgrade),
     ("reconfigure", reconfigure),
+    ("upkeep", upkeep),
     ("apply", |side| apply(side, 1_000)),
     ("apply-large", |side| apply(side, 10_000)),
 ];
@@ -67,4 +68,23 @@ fn reconfigure(side: Side) -> Vec<Figure> {
     let times: Vec<f64> = answers.ok().lines().map(|line| line.parse().unwrap()).collect();
     let seconds = times.windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max);
     vec![Figure { name: "Downtime for an API server flag".to_owned(), seconds, peak_mib: None }]
+}
+
+/// kubeadm's renewal restarts nothing, so it does less.
+fn upkeep(side: Side) -> Vec<Figure> {
+    let lab = Lab::new();
+    let ([cp1], program) = (lab.up(["cp1"]), side.program());
+    cp1.sh(&format!("{program} {INIT}")).ok();
+    cp1.wait_for_nodes(&[cp1]);
+    let etcdctl =
+        "etcdctl --cacert $K/pki/etcd/ca.crt --cert $K/pki/etcd/peer.crt --key $K/pki/etcd/peer.key snapshot save a.db";
+    let commands = [
+        ("`certs check-expiration`", format!("{program} certs check-expiration")),
+        (
+            "`etcd snapshot`, beside etcdctl",
+            if side == Side::Ours { "bootstrap etcd snapshot a.db" } else { etcdctl }.to_owned(),
+        ),
+        ("`certs renew all`", format!("{program} certs renew all")),
+    ];
+    commands.iter().map(|(name, command)| timed(cp1, name, command).0).collect()
 }

@@ -181,8 +181,7 @@ pub async fn load(sandbox: Option<&Path>, warn: &dyn Fn(String)) -> Result<Store
             .await?
     }
     .await;
-    let coredns_image =
-        coredns.and_then(|live| live["spec"]["template"]["spec"]["containers"][0]["image"].as_str().map(str::to_owned));
+    let coredns_image = coredns.and_then(|live| pod::container_of_workload(&live)["image"].as_str().map(str::to_owned));
     let in_cluster = documents_of(&config_maps.unwrap_or_default())?;
     let has_cluster = in_cluster.has(Kind::Cluster) || has_served(&layout);
     if has_cluster && sandbox.is_none() && !documents.has(Kind::Init) {

@@ -99,6 +99,7 @@ fn three_control_planes_and_a_worker_are_upgraded_and_no_acknowledged_write_is_l
     assert!(acknowledged.lines().any(|name| name.ends_with("-11")), "the client never failed over");
     assert_eq!(acknowledged.lines().filter(|name| !stored.contains(name)).collect::<Vec<_>>(), [""; 0]);
 
+    hosts.iter().for_each(|host| drop(assert_converged(host, "upgrade node")));
     for host in hosts {
         lab.install(host, "1.34.3");
         host.sh("systemctl restart kubelet").ok();
@@ -106,7 +107,9 @@ fn three_control_planes_and_a_worker_are_upgraded_and_no_acknowledged_write_is_l
     let versions = "get nodes -o jsonpath={..kubeletVersion}";
     eventually("the new kubelets running", || (cp1.kubectl(versions) == ["v1.34.3"; 4].join(" ")).then_some(()));
     cp1.wait_for_nodes(&hosts);
-    hosts.iter().for_each(|host| drop(assert_converged(host, "upgrade node")));
+    eventually("every node being well", || {
+        hosts.iter().all(|host| host.bootstrap("status").code == Some(0)).then_some(())
+    });
 }
 
 #[test]
@@ -119,6 +122,10 @@ fn kubeadm_upgrades_a_node_of_ours_which_stays_converged() {
     lab.install(cp1, "1.34.3");
     cp1.sh(&format!("kubeadm {APPLY}")).ok();
     assert_eq!(cp1.sh(IMAGES).ok(), "3.6.5-0 v1.34.3 v1.34.3 v1.34.3\n");
-    cp1.sh("grep -q encryption-provider-config $K/manifests/kube-apiserver.yaml; systemctl restart kubelet").ok();
-    assert_eq!(changes(&predicted(&cp1, "init")), ["updated /var/lib/kubelet/bootstrap/config.yaml"]);
+    cp1.sh("grep -q encryption-provider-config $K/manifests/kube-apiserver.yaml").ok();
+    // The kubelet that this restarts is the new one, which replaces every static pod.
+    assert_eq!(
+        changes(&predicted(&cp1, "init")),
+        ["restarted kubelet", "updated /var/lib/kubelet/bootstrap/config.yaml"]
+    );
 }

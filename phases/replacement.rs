@@ -93,10 +93,15 @@ pub async fn replace(
         (file(File::private(path.clone(), text).with_diff()), yaml::write(&pod::interim(safe, cx.began())));
     edits::claim(cx, &path, &[&interim, text])?;
     let old = super::static_pods::on_disk(cx, component)?.unwrap_or_default();
-    let Some(instance) = supervisor.instance(component).await else {
+    // A kubelet that has never had an API server does not finish with an old pod, so there is no use in waiting.
+    let is_worth_ending = super::static_pods::has_cluster(cx) || supervisor.runs_any(component).await;
+    let Some(instance) = supervisor.instance(component).await.filter(|_| is_worth_ending) else {
         cx.ensure(file, reason)?;
         // A kubelet that could not make the old pod goes on trying for two minutes before it looks at the new one.
         let is_stuck = !old.is_null() && supervisor.runtime().is_some() && KUBELET.is_running().await;
+        if is_stuck && component == Component::Etcd {
+            release_api_clients(cx).await?;
+        }
         return if is_stuck { free_kubelet(cx, component).await } else { Ok(()) };
     };
     let is_free = Cell::new(true);

@@ -22,6 +22,7 @@ use crate::render::{SYSTEM, pod};
 const REVISION_LEAP: u64 = 1_000_000_000;
 /// Images from etcd 3.6 on restore only with the first, and some older ones hold only the second.
 const TOOLS: [&str; 2] = ["etcdutl", "etcdctl"];
+const ANSWER_TIME: Duration = Duration::from_secs(2);
 pub const KEPT_PREFIX: &str = "before-restore-";
 
 pub struct Restore {
@@ -129,11 +130,18 @@ impl Restore {
         if !KUBELET.is_running().await {
             KUBELET.restart().await?;
         }
+        let is_serving =
+            matches!(tokio::time::timeout(ANSWER_TIME, wait::health(cx, Component::ApiServer)).await, Ok(Ok(())));
         for tool in TOOLS {
             files::remove(&manifest)?;
             files::remove(&self.scratch())?;
             let name = format!("restore-{tool}-{}", Timestamp::now().as_millisecond());
             files::write(&manifest, yaml::write(&self.unpacker(tool, &name)).as_bytes(), 0o600)?;
+            if !is_serving {
+                // The kubelet reports a pod before it starts it, and a server without its etcd would keep it waiting.
+                tokio::time::sleep(Duration::from_millis(300)).await;
+                runtime.discard(Component::ApiServer, Duration::ZERO).await?;
+            }
             let ended = async || {
                 runtime
                     .latest_named(&name)
@@ -186,7 +194,7 @@ impl Restore {
         cx.act(Action::Updated, member.display(), &reason, exchange).await?;
         cx.act(Action::Started, "kubelet", "", KUBELET.restart()).await?;
         for component in Component::ALL {
-            wait::recovered(cx, component).await?;
+            cx.quietly(wait::recovered(cx, component)).await?;
         }
         Ok(())
     }

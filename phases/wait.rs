@@ -124,8 +124,8 @@ pub async fn certificate_in_use(cx: &Context, is_strict: bool) -> Result<()> {
 
 pub async fn component(cx: &Context, component: Component) -> Result<()> {
     let Some(manifest) = static_pods::on_disk(cx, component)? else { return Ok(()) };
-    let is_interim = manifest["metadata"]["annotations"].get(pod::INTERIM_ANNOTATION).is_some();
-    let is_successor = !is_interim && cx.unconfirmed()?.contains_key(&cx.layout().manifest(component));
+
+    let is_successor = !pod::is_interim(&manifest) && cx.unconfirmed()?.contains_key(&cx.layout().manifest(component));
     let watch = if is_successor { Watch::Successor(component) } else { Watch::Everything(cx.began()) };
     until_healthy(cx, component, watch, is_successor).await?;
     if component == Component::ApiServer { certificate_in_use(cx, false).await } else { Ok(()) }

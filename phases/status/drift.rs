@@ -75,10 +75,11 @@ pub async fn observe(spec: Result<Spec>, status: &mut Status) {
         status.add("ChangeUnfinished", "a run that was changing this node did not finish", "run that command again");
     }
     // These problems would come back as changes, or keep the dry run from seeing the cluster.
-    let is_clouded = ["AdminBindingChanged", "CertificateExpired", "CertificateUnusable", "ChangeUnfinished"]
-        .iter()
-        .any(|kind| status.has(kind));
-    if is_clouded || !refusals.is_empty() {
+    let is_clouded =
+        ["AdminBindingChanged", "EtcdNoQuorum", "CertificateExpired", "CertificateUnusable", "ChangeUnfinished"]
+            .iter()
+            .any(|kind| status.has(kind));
+    if is_clouded || cx.spec().unconfirmed || !refusals.is_empty() {
         return;
     }
     let mut phases = if is_worker { upgrade::phases(true) } else { init::phases(true) };

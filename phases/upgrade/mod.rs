@@ -9,6 +9,7 @@ pub use self::control_plane::snapshot_path;
 use super::{bootstrap_token, hardening, kubelet, preflight, rollback, settings, static_pods, wait};
 use crate::config::Component;
 use crate::engine::{Context, Phase};
+use crate::render::pod;
 
 /// For a run that cannot ask the cluster: sees through, or else undoes, what a killed one has left.
 pub fn recovery() -> Vec<Phase> {
@@ -17,8 +18,13 @@ pub fn recovery() -> Vec<Phase> {
             return Err(crate::engine::resolve::upgrade::unreadable());
         }
         kubelet::restart_if_stale(cx).await?;
-        wait::component(cx, Component::Etcd).await?;
-        wait::component(cx, Component::ApiServer).await
+        for component in [Component::Etcd, Component::ApiServer] {
+            if static_pods::on_disk(cx, component)?.is_some_and(|manifest| pod::is_interim(&manifest)) {
+                static_pods::ensure(cx, component).await?;
+            }
+            wait::component(cx, component).await?;
+        }
+        Ok(())
     };
     vec![Phase::new("preflight", "", resume)]
 }

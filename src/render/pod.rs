@@ -245,6 +245,10 @@ pub fn version(pod: &Value) -> Option<Version> {
     tag(container(pod)["image"].as_str()?)?.replace('_', "+").parse().ok()
 }
 
+pub fn is_interim(pod: &Value) -> bool {
+    pod["metadata"]["annotations"].get(INTERIM_ANNOTATION).is_some()
+}
+
 /// The same pod, but another to the kubelet.
 pub fn interim(pod: &Value, time: SystemTime) -> Value {
     let mark = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis().to_string();

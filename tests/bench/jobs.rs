@@ -79,6 +79,7 @@ fn upkeep(side: Side) -> Vec<Figure> {
     let etcdctl =
         "etcdctl --cacert $K/pki/etcd/ca.crt --cert $K/pki/etcd/peer.crt --key $K/pki/etcd/peer.key snapshot save a.db";
     let commands = [
+        ("`init` again, with nothing to do", format!("{program} {INIT} --ignore-preflight-errors all")),
         ("`certs check-expiration`", format!("{program} certs check-expiration")),
         (
             "`etcd snapshot`, beside etcdctl",

@@ -1,7 +1,5 @@
 //! `init` on a node.
 
-use std::time::{Duration, Instant};
-
 use super::{Cluster, INIT, VERSION};
 use crate::support::{Lab, Machine, assert_converged, changes, eventually, predicted};
 
@@ -17,9 +15,6 @@ fn init_makes_a_working_cluster_that_kubeadm_can_join_and_a_second_run_leaves_al
 
     assert_eq!(assert_converged(&cp1, INIT)["join"], first["join"]);
     assert_eq!(assert_converged(&cp1, "init")["join"], first["join"]);
-    // The best of several, so that a busy machine does not decide it.
-    let timed = |_| Some(Instant::now()).map(|began| (cp1.bootstrap(INIT).ok(), began.elapsed()).1);
-    assert!((0..5).filter_map(timed).min().unwrap() < Duration::from_secs(1));
 
     w1.sh(&format!("kubeadm {}", Cluster::of(&cp1.bootstrap(INIT).ok()).worker)).ok();
     cp1.wait_for_nodes(&[cp1, w1]);

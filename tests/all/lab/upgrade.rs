@@ -104,8 +104,9 @@ fn three_control_planes_and_a_worker_are_upgraded_and_no_acknowledged_write_is_l
         lab.install(host, "1.34.3");
         host.sh("systemctl restart kubelet").ok();
     }
-    let versions = "get nodes -o jsonpath={..kubeletVersion}";
-    eventually("the new kubelets running", || (cp1.kubectl(versions) == ["v1.34.3"; 4].join(" ")).then_some(()));
+    // Each new kubelet replaces its static pods, so the API server is away for a moment.
+    let versions = "kubectl get nodes -o jsonpath={..kubeletVersion}";
+    eventually("the new kubelets running", || (cp1.sh(versions).stdout == ["v1.34.3"; 4].join(" ")).then_some(()));
     cp1.wait_for_nodes(&hosts);
     eventually("every node being well", || {
         hosts.iter().all(|host| host.bootstrap("status").code == Some(0)).then_some(())

@@ -128,7 +128,7 @@ pub async fn start(cx: &Context) -> Result<()> {
     // The kubelet notices new manifests at once only in a folder that was there when it started.
     cx.make_private_folder(&layout.manifests)?;
     let (present, flags) = (present_flags(cx)?, kubelet::flags_file(spec));
-    let has_worked = present.is_some() && KUBELET.check().await.is_ok();
+    let has_worked = present.is_some() && super::static_pods::has_cluster(cx) && KUBELET.check().await.is_ok();
     if present.is_some_and(|present| !present.is_empty() && kubelet::flags_in(&present) == kubelet::flags_in(&flags)) {
         edits::adopt(cx, &layout.kubelet_flags())?;
     } else {

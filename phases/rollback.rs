@@ -98,6 +98,7 @@ pub async fn confirm(cx: &Context) -> Result<()> {
 
 /// Runs phases, and undoes their changes to a working node if one of them fails before those are confirmed.
 pub async fn run(cx: &Context, phases: &[Phase], selection: &Selection) -> Result<()> {
+    let had_cluster = static_pods::has_cluster(cx);
     let was_pending = !cx.unconfirmed().unwrap_or_default().is_empty();
     let is_settled =
         |(path, earlier): (&PathBuf, &Earlier)| earlier.has_worked || !path.starts_with(&cx.layout().manifests);
@@ -114,7 +115,14 @@ pub async fn run(cx: &Context, phases: &[Phase], selection: &Selection) -> Resul
         || (was_pending
             && !cx.has_changed_anything()
             && ![Code::ComponentCrashed, Code::Timeout].contains(&error.code));
-    if is_untried || !static_pods::has_cluster(cx) || cx.spec().init().dry_run || cx.unconfirmed()?.is_empty() {
+    if is_untried
+        || !had_cluster
+        || cx.spec().init().dry_run
+        || cx
+            .unconfirmed()?
+            .iter()
+            .all(|(path, earlier)| earlier.content.is_none() && path.starts_with(&cx.layout().manifests))
+    {
         return Err(error);
     }
     let outcome = match roll_back(&cx.in_phase("rollback")).await {

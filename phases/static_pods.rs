@@ -147,13 +147,11 @@ pub async fn write(cx: &Context, component: Component, surroundings: &Surroundin
         !supervisor.runs_any(component).await
             && supervisor.last_failure(component, layout).await.is_some_and(is_own_fault)
     };
-    let has_worked =
-        manifest.present.is_some() && (cx.unconfirmed()?.contains_key(&manifest.path) || !is_failing().await);
-    // A first run has nothing to go back to, and its record only tells the new pod from the old.
-    let recorded = if has_worked || (manifest.present.is_some() && !has_cluster(cx)) {
-        |file: File| file.revertible(true)
-    } else {
-        |file| file
+    let recorded: fn(File) -> File = match &manifest.present {
+        None => |file| file,
+        Some(_) if !has_cluster(cx) => File::tracked,
+        Some(_) if is_failing().await => File::tracked,
+        Some(_) => |file| file.revertible(true),
     };
     replacement::replace(
         cx,

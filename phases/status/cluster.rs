@@ -4,15 +4,13 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Etcd, Status};
+use super::{Etcd, PATIENCE, Status};
 use crate::cluster::{Api, ObjectRef, Route, admin_binding, readiness};
 use crate::engine::Context;
 use crate::error::{Error, Result};
 use crate::phases::rotation::{Progress, next_step};
 use crate::phases::{enrolment, etcd_members, node};
 use crate::render::rbac;
-
-const PATIENCE: Duration = Duration::from_secs(3);
 
 pub async fn etcd(cx: &Context, status: &mut Status) {
     if cx.layout().etcd_data.is_none() {

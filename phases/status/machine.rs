@@ -1,8 +1,11 @@
 //! The node's programs and certificates.
 
-use super::{Program, Status};
+use tokio::time::timeout;
+
+use super::{PATIENCE, Program, Status};
 use crate::config::Component;
 use crate::engine::Context;
+use crate::error::Error;
 use crate::host::machine;
 use crate::host::systemd::KUBELET;
 use crate::phases::{credentials, renewal, static_pods, wait};
@@ -54,7 +57,10 @@ pub async fn components(cx: &Context, status: &mut Status) {
                 Some(failure) => ("crashing", Some(failure.message)),
                 None => ("stopped", Some(format!("{component} is not running"))),
             },
-            _ => match wait::health(cx, component).await {
+            _ => match timeout(PATIENCE, wait::health(cx, component))
+                .await
+                .unwrap_or_else(|_| Err(Error::pending("it does not answer")))
+            {
                 Ok(()) => ("healthy", None),
                 Err(error) => ("unhealthy", Some(format!("{component} is not healthy: {error}"))),
             },

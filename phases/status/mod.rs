@@ -4,11 +4,15 @@ mod cluster;
 pub mod drift;
 mod machine;
 
+use std::time::Duration;
+
 use serde::Serialize;
 use serde_json::Value;
 
 use super::renewal::Expiry;
 use crate::engine::Context;
+
+const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Serialize)]
 pub struct Problem {
@@ -65,10 +69,14 @@ pub async fn observe(cx: &Context) -> Status {
     let mut status = Status { node: spec.registered_name(), role, ..Status::default() };
     machine::kubelet(cx, &mut status).await;
     machine::certificates(cx, &mut status);
-    if !spec.is_worker() {
-        machine::components(cx, &mut status).await;
-        cluster::etcd(cx, &mut status).await;
-    }
-    cluster::objects(cx, &mut status).await;
-    status
+    // Each may have to wait for a server that hangs.
+    let (mut members, mut objects) = <(Status, Status)>::default();
+    let local = async {
+        if !spec.is_worker() {
+            tokio::join!(machine::components(cx, &mut status), cluster::etcd(cx, &mut members));
+        }
+    };
+    tokio::join!(local, cluster::objects(cx, &mut objects));
+    status.problems.extend(members.problems.into_iter().chain(objects.problems));
+    Status { etcd: members.etcd, admin_binding: objects.admin_binding, ..status }
 }

@@ -15,11 +15,20 @@ pub struct File {
     shows_diff: bool,
     backed_up: bool,
     is_revertible: bool,
+    is_tracked: bool,
 }
 
 impl File {
     pub fn with_mode(path: PathBuf, content: impl Into<Vec<u8>>, mode: u32) -> Self {
-        Self { path, content: content.into(), mode, shows_diff: false, backed_up: true, is_revertible: false }
+        Self {
+            path,
+            content: content.into(),
+            mode,
+            shows_diff: false,
+            backed_up: true,
+            is_revertible: false,
+            is_tracked: false,
+        }
     }
 
     /// Readable by all, such as a certificate.
@@ -40,6 +49,11 @@ impl File {
     /// Whether the old content worked, and is to be put back if the new does not.
     pub fn revertible(self, is_revertible: bool) -> Self {
         Self { is_revertible, ..self }
+    }
+
+    /// For a file whose new content has to be seen working, though there is nothing to go back to.
+    pub fn tracked(self) -> Self {
+        Self { is_tracked: true, ..self }
     }
 
     /// For a file whose old content is of no use to anyone.
@@ -99,8 +113,13 @@ impl Effects {
         if old.is_some() && file.backed_up && !self.is_dry() {
             change.backup = Some(files::back_up(&file.path)?);
         }
-        if file.is_revertible {
-            self.note_earlier(&file.path, old.as_deref(), file.mode, &[interim, &file.content])?;
+        if file.is_revertible || file.is_tracked {
+            self.note_earlier(
+                &file.path,
+                old.as_deref().filter(|_| file.is_revertible),
+                file.mode,
+                &[interim, &file.content],
+            )?;
         }
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         change.diff = file.shows_diff.then(|| diff(&text(&old.unwrap_or_default()), &text(&file.content)));

@@ -14,7 +14,7 @@ use crate::host::files;
 
 #[derive(Serialize, Deserialize)]
 pub struct Earlier {
-    /// Nothing if there was no such file.
+    /// Nothing if there was no such file, or for a manifest if it did not work.
     pub content: Option<String>,
     pub mode: u32,
     /// The digests of what has been written since. Any other content is someone else's, and is not undone.

@@ -3,10 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
+use serde_json::Value;
+
 use super::systemd::KUBELET;
-use super::{Runtime, cri};
-use crate::config::Component;
+use super::{Runtime, cri, files};
+use crate::config::{Component, yaml};
 use crate::error::{Code, Error, Result};
+use crate::render::{items, pod};
 use crate::retry::Patience;
 
 /// The kubelet's own 30 s of grace, and time to kill the container after that.
@@ -69,12 +72,17 @@ impl OldPod {
 
 /// Fails if the kubelet has said since then that it cannot even make the component's container.
 pub(super) async fn check_startable(component: Component, manifest: &Path, since: SystemTime) -> Result<()> {
-    let reasons =
-        ["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError"];
+    let reasons = ["ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"];
+    // The kubelet may still be complaining of the pod before this one.
+    let pod = files::read(manifest)?.and_then(|bytes| yaml::read::<Value>(&bytes).ok()).unwrap_or_default();
+    let paths = items(&pod["spec"]["volumes"]).iter().filter_map(|volume| volume["hostPath"]["path"].as_str());
+    let paths: Vec<_> = paths.map(|path| format!("hostPath type check failed: {path} is")).collect();
     let is_about_it = |line: &&str| {
         let is_refused = ["not process manifest", "can't process config file"].iter().any(|words| line.contains(words));
-        let is_unstartable = line.contains("hostPath type check failed")
-            || reasons.iter().any(|reason| line.contains(&format!("with {reason}")));
+        let is_unstartable = paths.iter().any(|complaint| line.contains(complaint))
+            || line.contains("with CreateContainerConfigError")
+            || (reasons.iter().any(|reason| line.contains(&format!("with {reason}")))
+                && pod::images(&pod).any(|image| line.contains(image)));
         (is_refused && line.contains(&*manifest.to_string_lossy()))
             || (is_unstartable && line.contains(&format!("{component}-")))
     };

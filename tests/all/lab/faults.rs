@@ -1,6 +1,6 @@
 //! Kills at any moment, and faults of a machine or of the network between machines.
 
-use super::{CLUSTER_HEADER, Cluster, INIT, members};
+use super::{CLUSTER_HEADER, Cluster, INIT, INIT_HEADER, members};
 use crate::support::{Lab, Machine, assert_converged, is_long, kill_after_each_effect};
 
 #[test]
@@ -53,9 +53,15 @@ fn what_will_not_heal_is_named_and_the_corrected_command_succeeds() {
         );
         cp1.bootstrap("init --config c.yaml --upload-certs --skip-phases preflight")
     };
-    init("etcd: {local: {imageTag: 3.6.99-0}}").fails(1, &["the kubelet cannot start etcd", "3.6.99-0"]);
     init("apiServer: {extraVolumes: [{name: a, hostPath: /nowhere, mountPath: /a, pathType: File}]}")
-        .fails(1, &["kube-apiserver", "/nowhere"]);
+        .fails(1, &["the kubelet cannot start kube-apiserver", "/nowhere is not a file"]);
+    cp1.write(
+        "patches/kube-apiserver.yaml",
+        "spec: {containers: [{name: kube-apiserver, image: '127.0.0.1:1/none:1'}]}",
+    );
+    init(&format!("---\n{INIT_HEADER}patches: {{directory: patches}}"))
+        .fails(1, &["the kubelet cannot start kube-apiserver", "127.0.0.1:1/none:1"]);
+    cp1.sh("rm patches/*").ok();
     cp1.sh("systemd-run -u stranger -p DefaultDependencies=no busybox httpd -f -p 10259").ok();
     init("").fails(1, &["kube-scheduler keeps exiting", "address already in use"]);
     cp1.sh("systemctl stop stranger containerd").ok();

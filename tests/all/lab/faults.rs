@@ -69,7 +69,7 @@ fn what_will_not_heal_is_named_and_the_corrected_command_succeeds() {
     cp1.sh("systemctl start containerd").ok();
     let join = Cluster::of(&init("").ok()).control_plane;
 
-    cp2.sh(&format!("faketime -f -2h bootstrap {join}")).fails(1, &["clock is 2h0m", "behind the cluster's"]);
+    cp2.sh(&format!("faketime -f -7230 bootstrap {join}")).fails(1, &["clock is 2h0m", "behind the cluster's"]);
     cp2.sh(&format!("faketime -f +1h bootstrap {join}")).fails(1, &["ahead of the cluster's"]);
     cp2.sh("test ! -e $K; iptables -A OUTPUT -p tcp --dport 2380 -j DROP").ok();
     cp2.bootstrap(&join).fails(1, &["https://192.0.2.10:2380 cannot be reached"]);

@@ -150,7 +150,9 @@ pub async fn converge(cx: &Context, leaf: &Leaf, renewal: Option<&str>) -> Resul
 
     let fault = found.judge(&profile, &ca, spec.cluster().key_algorithm()).err();
     // If only its names change, the old certificate goes with the same key, and can be put back.
-    let is_renamed = fault.is_some() && found.works(&ca, spec.cluster().key_algorithm(), &profile.common_name);
+    let is_renamed = fault.is_some()
+        && super::static_pods::has_cluster(cx)
+        && found.works(&ca, spec.cluster().key_algorithm(), &profile.common_name);
     let Some(why) = fault.or(renewal.filter(|_| ca.can_sign()).map(str::to_owned)) else { return Ok(()) };
     require_unless_signable(&ca, &cx.layout().certificate(leaf.stem), Err(why.clone()))?;
     let (certificate, key) = found.reissue(cx, &profile, &ca).await?;

@@ -62,7 +62,7 @@ pub async fn converge(cx: &Context, account: &Account, renewal: Option<&str>) ->
     let mut kubeconfig = present.unwrap_or_default();
     let mut reasons = Vec::new();
     let fault = verdict.err().or(renewal.filter(|_| ca.can_sign()).map(str::to_owned));
-    let mut has_worked = fault.is_none();
+    let mut has_worked = fault.is_none() && super::static_pods::has_cluster(cx);
     if let Some(why) = fault {
         require_unless_signable(&ca, &cx.layout().kubeconfig(account.name), Err(why.clone()))?;
         let profile = (account.profile)(spec);

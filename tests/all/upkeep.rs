@@ -38,7 +38,8 @@ fn an_extended_ca_vouches_for_the_same_certificates_even_after_it_has_expired() 
     sandbox.sh(&unchanged.replace("$SECONDS", "700000000")).ok();
     assert_converged(&sandbox, "init");
 
-    sandbox.sh("cd $K/pki; for ca in ca etcd/ca; do openssl x509 -in $ca.crt -key $ca.key -days 0 -out $ca.new; mv $ca.new $ca.crt; done; sleep 1").ok();
+    sandbox.sh("cd $K/pki; for ca in ca etcd/ca; do openssl x509 -in $ca.crt -CA $ca.crt -CAkey $ca.key -set_serial 1 -days 0 -out $ca.new
+        mv $ca.new $ca.crt; done; sleep 1").ok();
     sandbox.bootstrap("certs renew all").fails(1, &["it expired", "rotate-ca extend"]);
     sandbox.bootstrap("certs rotate-ca extend").ok();
     sandbox.sh(&unchanged.replace("$SECONDS", "300000000")).ok();

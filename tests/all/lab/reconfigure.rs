@@ -15,6 +15,21 @@ fn restarts(report: &serde_json::Value) -> Vec<String> {
     changes(report).iter().filter_map(|change| change.strip_prefix("restarted ").map(str::to_owned)).collect()
 }
 
+/// A leader that could not reach the API for 10 s exits by itself, which may be just after the API is back. One that
+/// has renewed its lease since then stays.
+fn wait_for_leaders(host: Host) {
+    let script = r#"now=$(date -u +%FT%T.%6NZ)
+        for name in kube-controller-manager kube-scheduler; do
+            for _ in $(seq 300); do
+                lease=$(kubectl -n kube-system get lease $name -o jsonpath='{.spec.holderIdentity} {.spec.renewTime}')
+                if [ -n "${lease% *}" ] && [ "${lease#* }" \> "$now" ]; then continue 2; fi
+                sleep 0.2
+            done
+            echo "$name has no leader" >&2; exit 1
+        done"#;
+    host.sh(script).ok();
+}
+
 #[test]
 #[ignore = "needs the lab"]
 fn a_name_is_served_with_no_request_dropped_and_a_flag_restarts_only_its_server() {
@@ -56,6 +71,7 @@ fn what_does_not_start_is_rolled_back_with_its_cause() {
     cp1.bootstrap(INIT).ok();
     let before = cp1.sh(STORED).ok();
     let kubelet = "---\napiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 50\n";
+    let mount = "hostPath: /etc, mountPath: /a";
     let rows = [
         (
             "apiServer: {extraArgs: [{name: no-such-flag, value: '2'}]}\n".to_owned() + kubelet,
@@ -64,8 +80,9 @@ fn what_does_not_start_is_rolled_back_with_its_cause() {
         (
             "scheduler: {extraVolumes: [{name: a, hostPath: /nowhere, mountPath: /a, pathType: File}]}\n".to_owned()
                 + kubelet,
-            "its volume \"/nowhere\" does not exist"),
-("scheduler: {extraVolumes: [{name: a, hostPath: /etc, mountPath: /a}, {name: b, hostPath: /etc, mountPath: /a}]}".to_owned(), "must be unique"),
+            "its volume \"/nowhere\" does not exist",
+        ),
+        (format!("scheduler: {{extraVolumes: [{{name: a, {mount}}}, {{name: b, {mount}}}]}}"), "must be unique"),
         (
             format!("---\n{INIT_HEADER}nodeRegistration: {{kubeletExtraArgs: [{{name: nor-this, value: '2'}}]}}"),
             "unknown flag: --nor-this",
@@ -75,6 +92,7 @@ fn what_does_not_start_is_rolled_back_with_its_cause() {
         configure(cp1, &change);
         cp1.bootstrap(AGAIN).fails(1, &[cause, "The node was rolled back, and is healthy."]);
         assert_eq!(cp1.sh(STORED).ok(), before);
+        wait_for_leaders(cp1);
         assert_converged(&cp1, "init");
     }
 }

@@ -113,12 +113,26 @@ pub async fn take_up_credential(cx: &Context) -> Result<()> {
     Ok(())
 }
 
+/// Restarts the kubelet to get a restarted component going. That is a step of the component's restart and no change of
+/// its own: the need depends on timing, which no dry run can know.
+pub async fn unblock(cx: &Context, why: &str) -> Result<()> {
+    cx.quietly(async {
+        cx.warn(format!("restarting the kubelet, because {why}"));
+        KUBELET.restart().await
+    })
+    .await
+}
+
 /// Ends the pause before the kubelet, or a component, that was failing is tried again.
 pub async fn end_back_offs(cx: &Context) -> Result<()> {
     let backing_off =
         futures::future::join_all(Component::ALL.map(|component| cx.supervisor().is_backing_off(component))).await;
     if backing_off.contains(&true) || !KUBELET.is_running().await {
-        cx.act(Action::Restarted, "kubelet", "it, or a component, was not running", KUBELET.restart()).await?;
+        if cx.has_acted(Action::Restarted, Component::ApiServer) {
+            unblock(cx, "a component ended while the API server restarted").await?;
+        } else {
+            cx.act(Action::Restarted, "kubelet", "it, or a component, was not running", KUBELET.restart()).await?;
+        }
     }
     wait::kubelet_alone(cx).await
 }

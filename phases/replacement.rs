@@ -116,7 +116,7 @@ pub async fn replace(
         release_api_clients(cx).await?;
     }
     if !is_free.get() {
-        free_kubelet(cx, component).await?;
+        super::kubelet::unblock(cx, &format!("it was stuck on the old pod of {component}")).await?;
     }
     let succession = async {
         if supervisor.runtime().is_none() {
